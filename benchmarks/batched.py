@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
 from benchmarks.oracle import Oracle
-from csteer.query import Query
-from csteer.steering import Steering
-from csteer.view import View
+from csteer.models.query import Query
+from csteer.models.steering import Steering
+from csteer.pictures.view import View
 
 BATCH = 8
 

@@ -14,16 +14,16 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import batched
 from benchmarks.oracle import Oracle
 from benchmarks.timing import Timed, time_in_turns
-from csteer.items import Item
-from csteer.markers import marker_spans
+from csteer.items.item import Item
+from csteer.items.markers import marker_spans
 from csteer.models.decoding import gumbel_windows, window_draws
 from csteer.models.engine import Engine, Row
+from csteer.models.query import Query
+from csteer.models.steering import Steering
+from csteer.pictures.view import View
 from csteer.plan import Edit
-from csteer.query import Query
-from csteer.steering import Steering
 from csteer.verdict.arms import Arm, Outcome, choose
 from csteer.verdict.tuning import mode_grid, tune
-from csteer.view import View
 
 COLORS = ("Red", "Blue", "Green", "Yellow")
 ROLLOUTS, PAIRS, TOKENS = 8, 8, 48

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from csteer.markers import marker_spans
+from csteer.items.markers import marker_spans
 from csteer.models.engine import Engine
-from csteer.query import Query
-from csteer.steering import Steering
-from csteer.view import View
+from csteer.models.query import Query
+from csteer.models.steering import Steering
+from csteer.pictures.view import View
 
 
 class Oracle:

@@ -3,7 +3,7 @@
 import os
 
 from csteer.errors import UserError
-from csteer.regions import Box, Mask, Point
+from csteer.items.regions import Box, Mask, Point
 
 __all__ = ["Box", "Mask", "Point", "UserError"]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from csteer.items import Item
-from csteer.markers import labels_in, relabel
+from csteer.items.item import Item
+from csteer.items.markers import labels_in, relabel
 
 DesignName = Literal["refer", "shuffle", "truth", "rewrite", "fitted", "random"]
 Rollout = Mapping[str, Any]  # a line of kept.jsonl or rewrites.jsonl

@@ -12,16 +12,16 @@ from PIL.Image import Image
 from torch import Tensor
 
 from csteer.errors import UserError
-from csteer.items import Kind
-from csteer.markers import marker_spans
-from csteer.media import PictureSource
+from csteer.items.item import Kind
+from csteer.items.markers import marker_spans
+from csteer.items.regions import Region
 from csteer.models.checkpoint import folder_revision
 from csteer.models.families import family_of
-from csteer.overlay import MarkStyle
+from csteer.models.steering import MarkerGate, Steering, tokens_in_spans
+from csteer.pictures.media import PictureSource
+from csteer.pictures.overlay import MarkStyle
+from csteer.pictures.render import render_pictures
 from csteer.plan import Edit, Site
-from csteer.regions import Region
-from csteer.render import render_pictures
-from csteer.steering import MarkerGate, Steering, tokens_in_spans
 from csteer.vectors import VectorSet
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from csteer.errors import UserError
-from csteer.items import Kind
+from csteer.items.item import Kind
 
 Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all"]
 Mode = Literal["all", "marker-only", "in-query", "decomposed"]

@@ -10,24 +10,24 @@ from typing import Any
 
 import torch
 
-from csteer import limits
 from csteer.errors import UserError
-from csteer.items import Item
-from csteer.markers import labels_in
-from csteer.media import PictureSource
+from csteer.items import limits
+from csteer.items.item import Item
+from csteer.items.markers import labels_in
+from csteer.items.records import label_regions
+from csteer.items.regions import Region
 from csteer.models.checkpoint import inspect_checkpoint
 from csteer.models.engine import Decoded, Engine, Row
+from csteer.models.query import choice_answers, make_query
 from csteer.models.settings import ModelSettings
-from csteer.overlay import MarkStyle
+from csteer.models.steering import Steering
+from csteer.pictures.media import PictureSource
+from csteer.pictures.overlay import MarkStyle
+from csteer.pictures.render import render, render_pictures
+from csteer.pictures.view import View
 from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
-from csteer.query import choice_answers, make_query
-from csteer.records import label_regions
-from csteer.regions import Region
-from csteer.render import render, render_pictures
-from csteer.steering import Steering
 from csteer.vectors import VectorSet
-from csteer.view import View
 
 BATCH = 8
 MAX_ANSWER_TOKENS = 4096

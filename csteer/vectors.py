@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from csteer.errors import UserError
 from csteer.files import digest, read_json, write_atomically, write_json
-from csteer.items import Kind, Modality
+from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
 from csteer.plan import Plan, plan_from_json
 

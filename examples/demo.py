@@ -9,7 +9,7 @@ from pathlib import Path
 
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
-from csteer.regions import Point
+from csteer.items.regions import Point
 
 LOCAL = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "MLFLOW_", "CSTEER_"))}
 LOCAL["PREFECT_HOME"] = str(Path.cwd() / ".prefect")  # hides a server named in the user's Prefect profile

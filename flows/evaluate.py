@@ -16,8 +16,8 @@ from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
 from csteer.registry.versions import RECORD, assembled, read_record, read_version, version_folder
 from csteer.tasks.build import Build
-from csteer.tasks.evaluate import Evaluation, evaluate_vectors, evaluation_settings, write_evaluation
 from csteer.tasks.preflight import check_evaluation_settings
+from csteer.tasks.stages.evaluate import Evaluation, evaluate_vectors, evaluation_settings, write_evaluation
 from csteer.tasks.stored import build_for, shows_as_built
 from csteer.vectors import VectorSet
 

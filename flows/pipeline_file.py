@@ -11,8 +11,8 @@ from csteer.datasets import data_paths
 from csteer.datasets.request import ROLES, Role
 from csteer.errors import UserError
 from csteer.files import write_atomically
+from csteer.items.records import item_files
 from csteer.prompts import prompt_files
-from csteer.records import item_files
 from csteer.tasks.build import Build
 from csteer.tasks.params import read_params
 from csteer.tasks.stage import Stage

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from csteer.items import Kind
+from csteer.items.item import Kind
 from csteer.registry.versions import open_vectors
 
 if TYPE_CHECKING:

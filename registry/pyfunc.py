@@ -12,8 +12,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from csteer.errors import UserError
-from csteer.fields import as_flag, as_list, as_number, as_text, as_whole, known_fields
-from csteer.records import region_from_record
+from csteer.items.fields import as_flag, as_list, as_number, as_text, as_whole, known_fields
+from csteer.items.records import region_from_record
 from csteer.registry.versions import read_version
 from csteer.steered import Question, SteeredModel
 

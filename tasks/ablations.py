@@ -6,8 +6,8 @@ from typing import Any, get_args
 import safetensors.numpy
 
 from csteer.errors import UserError
+from csteer.pictures.render import render
 from csteer.plan import Mode, describe_plan, plan_from_json
-from csteer.render import render
 from csteer.report import plots
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import product
 from typing import Any
 
-from csteer.items import Item
+from csteer.items.item import Item
 from csteer.judge import Case, Grade, raise_if_too_many_failed
 from csteer.tasks.build import Build
 from csteer.tasks.shards import in_shards

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from csteer.errors import UserError
-from csteer.items import Item
+from csteer.items.item import Item
 from csteer.judge import Case, JudgeSettings, raise_if_too_many_failed
-from csteer.query import make_query
-from csteer.render import render
+from csteer.models.query import make_query
+from csteer.pictures.render import render
 from csteer.scoring.choice import read_choice
 from csteer.scoring.columns import BENCHMARKS, published_rows, table_row
 from csteer.tasks.build import Build
-from csteer.tasks.evaluate import evaluate_vectors
+from csteer.tasks.stages.evaluate import evaluate_vectors
 from csteer.tasks.stored import build_for
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import scores_by_arm
@@ -81,7 +81,7 @@ def run_benchmark(
 
 def _api_scores(build: Build, settings: JudgeSettings, items: Sequence[Item]) -> dict[str, float]:
     """Marks only. A reply that names no choice is wrong; a failed call is left out."""
-    from csteer.judge.vision import ask_api
+    from csteer.judge.remote.vision import ask_api
 
     config, seen = build.config, build.checkpoint.family.seen_size
     requests = (

@@ -14,13 +14,13 @@ from csteer.datasets import load_items
 from csteer.datasets.request import Request, Role
 from csteer.designs import DESIGNS, Design
 from csteer.files import digest, write_atomically
-from csteer.items import Item, Kind
+from csteer.items.item import Item, Kind
+from csteer.items.records import item_files
 from csteer.judge import Judge, JudgeSettings, open_judge
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
+from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
 from csteer.prompts import Prompts, load_prompts
-from csteer.query import QUERY_PROMPTS
-from csteer.records import item_files
 from csteer.tasks.config import Config
 from csteer.tasks.params import make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from csteer.contact_sheet import contact_sheet
 from csteer.datasets.problems import BadRecords, noting
 from csteer.datasets.request import ROLES, Role
 from csteer.errors import UserError
-from csteer.items import Item
-from csteer.render import render, view_key
+from csteer.items.item import Item
+from csteer.pictures.contact_sheet import contact_sheet
+from csteer.pictures.render import render, view_key
+from csteer.pictures.view import Size
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture
-from csteer.view import Size
 
 
 def check_datasets(build: Build) -> dict[str, dict[str, Any]]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from csteer.designs import DesignName
 from csteer.judge import JudgeSettings
 from csteer.models.settings import ModelSettings
-from csteer.overlay import MarkStyle
+from csteer.pictures.overlay import MarkStyle
 from csteer.plan import Mode
 from csteer.registry.versions import NAME
 

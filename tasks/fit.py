@@ -11,8 +11,8 @@ import safetensors.numpy
 
 from csteer.designs import Pairing
 from csteer.errors import UserError
-from csteer.identity import side_key
-from csteer.items import Item
+from csteer.items.item import Item
+from csteer.pictures.identity import side_key
 from csteer.plan import Site, edits_at
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture, in_shards

@@ -4,13 +4,13 @@ from typing import Any
 
 from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
-from csteer.identity import all_content_ids
-from csteer.items import Item
+from csteer.items.item import Item
+from csteer.models.query import choice_answers
+from csteer.pictures.identity import all_content_ids
 from csteer.plan import check_layers, site_groups
-from csteer.query import choice_answers
 from csteer.tasks.build import Build
-from csteer.tasks.evaluate import grid_for
 from csteer.tasks.shards import by_picture
+from csteer.tasks.stages.evaluate import grid_for
 from csteer.verdict.split import split_items
 from csteer.verdict.trial import by_kind
 

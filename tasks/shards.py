@@ -11,12 +11,12 @@ import diskcache
 
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, write_atomically
-from csteer.items import Item
+from csteer.items.item import Item
+from csteer.items.records import item_to_record
 from csteer.models.settings import ModelSettings
-from csteer.overlay import MarkStyle
+from csteer.pictures.overlay import MarkStyle
+from csteer.pictures.render import view_key
 from csteer.prompts import Prompts
-from csteer.records import item_to_record
-from csteer.render import view_key
 
 METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8
@@ -38,7 +38,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Job:
-    function: str  # in csteer.jobs, which only the process that does the work imports
+    function: str  # in csteer.worker.jobs, which only the process that does the work imports
     setup: Setup
     items: Sequence[Item]
     arguments: Mapping[str, Any]
@@ -50,8 +50,8 @@ class Job:
     def run(self, prefixes: Path | None) -> bytes:
         from torch import OutOfMemoryError
 
-        from csteer import jobs
-        from csteer.asker import Asker
+        from csteer.worker import jobs
+        from csteer.worker.asker import Asker
 
         asker = Asker(_engine(self.setup.model, prefixes), self.setup.marks, self.setup.prompts)
         try:

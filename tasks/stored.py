@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from csteer.errors import UserError
-from csteer.overlay import MarkStyle
+from csteer.pictures.overlay import MarkStyle
 from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet

@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock, ReadWriteLock, Timeout
 
 from csteer.errors import UserError
-from csteer.fields import as_path
 from csteer.files import content_digest
+from csteer.items.fields import as_path
 
 SCRATCH = ("datasets", "prefixes", "shards", "stages")
 OUTPUTS = ("samples", "rollouts.jsonl", "scores.jsonl", "kept.jsonl", "rewrites.jsonl", "vectors", "evaluation")

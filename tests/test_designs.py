@@ -6,15 +6,15 @@ import safetensors.numpy
 import torch
 
 from benchmarks.oracle import Oracle
-from csteer import fitting, jobs
-from csteer.asker import Asker
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
 from csteer.designs import Pairing
-from csteer.overlay import MarkStyle
+from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
 from csteer.vectors import random_like
+from csteer.worker import fitting, jobs
+from csteer.worker.asker import Asker
 
 
 @pytest.fixture

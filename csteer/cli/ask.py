@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 
 from csteer.cli.common import AsJson, print_json, print_table, printable
 from csteer.errors import UserError
-from csteer.regions import Box, Mask, Point, Region
+from csteer.items.regions import Box, Mask, Point, Region
 
 
 class KeepsOrder(TyperCommand):
@@ -55,7 +55,7 @@ def ask(
         raise UserError("--compare needs --vectors")
     if save_marked and (save_marked.suffix.lower() != ".png" or save_marked.resolve() == media.resolve()):
         raise UserError("--save-marked needs a name that ends in .png and is not the picture's own")
-    from csteer.contact_sheet import side_by_side
+    from csteer.pictures.contact_sheet import side_by_side
     from csteer.steered import Question
 
     answering = _model(vectors, model)
@@ -96,7 +96,7 @@ def _regions(kind: str, text: str) -> list[Region]:
 
 
 def _regions_from_json(text: str) -> list[Region]:
-    from csteer.records import region_from_record
+    from csteer.items.records import region_from_record
 
     is_inline = text.lstrip().startswith(("[", "{"))
     try:

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from csteer.datasets.request import Request
 from csteer.errors import UserError
-from csteer.items import Item
+from csteer.items.item import Item
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,23 @@ class _Dataset:
 
 
 _DATASETS = {
-    "scenes": _Dataset("scenes", has_question_types=True),
-    "scenes-video": _Dataset("scenes", "load_video", has_question_types=True),
-    "jsonl": _Dataset("jsonl"),
-    "coco": _Dataset("coco", has_question_types=True),
-    "inst-it-image": _Dataset("inst_it", "load_images"),
-    "inst-it-video": _Dataset("inst_it", "load_videos"),
-    "gar-mc": _Dataset("gar", "load_choices"),
-    "gar-simple": _Dataset("gar", "load_simple"),
-    "gar-detailed": _Dataset("gar", "load_detailed"),
-    "gar-tiles": _Dataset("gar_tiles"),
-    "gar-names": _Dataset("gar_names", has_question_types=True),
-    "inst-it-image-mc": _Dataset("inst_it_bench", "load_image_choices"),
-    "inst-it-image-oe": _Dataset("inst_it_bench", "load_image_open"),
-    "inst-it-video-mc": _Dataset("inst_it_bench", "load_video_choices"),
-    "inst-it-video-oe": _Dataset("inst_it_bench", "load_video_open"),
-    "vip-bench": _Dataset("vip_bench"),
-    "blink": _Dataset("blink"),
+    "scenes": _Dataset("generated.scenes", has_question_types=True),
+    "scenes-video": _Dataset("generated.scenes", "load_video", has_question_types=True),
+    "jsonl": _Dataset("own.jsonl"),
+    "coco": _Dataset("own.coco", has_question_types=True),
+    "inst-it-image": _Dataset("published.inst_it", "load_images"),
+    "inst-it-video": _Dataset("published.inst_it", "load_videos"),
+    "gar-mc": _Dataset("published.gar", "load_choices"),
+    "gar-simple": _Dataset("published.gar", "load_simple"),
+    "gar-detailed": _Dataset("published.gar", "load_detailed"),
+    "gar-tiles": _Dataset("generated.gar_tiles"),
+    "gar-names": _Dataset("generated.gar_names", has_question_types=True),
+    "inst-it-image-mc": _Dataset("published.inst_it_bench", "load_image_choices"),
+    "inst-it-image-oe": _Dataset("published.inst_it_bench", "load_image_open"),
+    "inst-it-video-mc": _Dataset("published.inst_it_bench", "load_video_choices"),
+    "inst-it-video-oe": _Dataset("published.inst_it_bench", "load_video_open"),
+    "vip-bench": _Dataset("published.vip_bench"),
+    "blink": _Dataset("published.blink"),
 }
 NAMES = tuple(_DATASETS)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from csteer.errors import UserError
-from csteer.items import Item
+from csteer.items.item import Item
 
 _SHOWN = 10
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from csteer.items import Kind
+from csteer.items.item import Kind
 
 T = TypeVar("T")
 Role = Literal["sample", "evaluate"]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from csteer.judge.offline import OfflineJudge
+from csteer.judge.offline.judge import OfflineJudge
 from csteer.judge.rubrics import prompt_name
 from csteer.judge.settings import JudgeSettings
 from csteer.judge.types import Case, Grade, Judge, Rewrite, raise_if_too_many_failed
@@ -25,6 +25,6 @@ def open_judge(settings: JudgeSettings, prompts: Prompts, default_cache: Path) -
     if settings.kind == "offline":
         return OfflineJudge()
     # openai and sqlalchemy take a second to import, and most commands need neither.
-    from csteer.judge.remote import RemoteJudge
+    from csteer.judge.remote.judge import RemoteJudge
 
     return RemoteJudge(settings, prompts, default_cache)

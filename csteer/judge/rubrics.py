@@ -1,6 +1,6 @@
 """What sets the rubrics apart, their prompts' wording aside."""
 
-from csteer.items import Rubric
+from csteer.items.item import Rubric
 
 TRUE_OR_FALSE: tuple[Rubric, ...] = ("gar-simple", "gar-detailed")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from csteer.errors import UserError
-from csteer.items import Rubric
+from csteer.items.item import Rubric
 
 MAX_FAILED_PERCENT = 10
 # Called once per finished case, failed or not, on the caller's thread.

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from csteer.models.family import Family
-from csteer.query import Query
-from csteer.steering import tokens_in_spans
-from csteer.view import View
+from csteer.models.families.family import Family
+from csteer.models.query import Query
+from csteer.models.steering import tokens_in_spans
+from csteer.pictures.view import View
 
 _QUERY = "\x00"  # stands for the query while the template is filled
 

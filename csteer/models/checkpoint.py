@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_json
 from csteer.models.families import family_of
-from csteer.models.family import Family
+from csteer.models.families.family import Family
 from csteer.models.settings import LOCAL, ModelSettings
 
 

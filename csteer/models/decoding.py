@@ -11,8 +11,8 @@ from torch import Tensor
 
 from csteer.models.attention import as_bias, grouped_attention
 from csteer.models.prefix import Prefix
+from csteer.models.steering import MarkerGate
 from csteer.models.tree import Branch, Tree
-from csteer.steering import MarkerGate
 
 LANE_ROWS = 8  # a row attends over its whole lane, masked, so a wider lane wastes more
 NOISE_WINDOWS = 1 << 22

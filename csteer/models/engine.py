@@ -18,12 +18,12 @@ from csteer.models.decoding import LANE_ROWS, Lane, decode_lanes
 from csteer.models.families import family_of
 from csteer.models.hardware import fastest_dtype, pick_device
 from csteer.models.prefix import Prefix, look, view_digest
+from csteer.models.query import ChoiceStyle, Query
 from csteer.models.settings import ModelSettings
+from csteer.models.steering import MarkerGate, Steering, site_positions
 from csteer.models.tree import Branch, Tree
+from csteer.pictures.view import View
 from csteer.plan import Edit
-from csteer.query import ChoiceStyle, Query
-from csteer.steering import MarkerGate, Steering, site_positions
-from csteer.view import View
 
 T = TypeVar("T")
 PREFIX_FORMAT = 1  # raise it when a change makes kept prefixes wrong

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from csteer.models.chat import Chat
-from csteer.view import View
+from csteer.pictures.view import View
 
 
 @dataclass(frozen=True, eq=False)

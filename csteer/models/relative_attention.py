@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from csteer.models.engine import Engine, Row
+from csteer.models.query import Query
 from csteer.models.tree import Tree
-from csteer.query import Query
-from csteer.view import Size
+from csteer.pictures.view import Size
 
 
 @torch.no_grad()

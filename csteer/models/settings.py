@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from csteer.query import ChoiceStyle
+from csteer.models.query import ChoiceStyle
 
 LOCAL = "local-"  # starts the revision of a folder, which is a hash of its files
 

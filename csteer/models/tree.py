@@ -15,8 +15,8 @@ from torch import Tensor
 
 from csteer.models.attention import as_bias, grouped_attention
 from csteer.models.prefix import Prefix
+from csteer.models.steering import Steering
 from csteer.plan import Edit
-from csteer.steering import Steering
 
 ALWAYS = 1 << 30
 Watcher = Callable[[int, Tensor, Tensor, Tensor, float], None]  # layer, query, all keys, all values, scale

@@ -10,11 +10,11 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from csteer.items import Item
+from csteer.items.item import Item
+from csteer.pictures.view import View
 from csteer.report import plots
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
-from csteer.view import View
 
 EXAMPLES = 4  # of fixed answers, and of broken ones
 REWRITES = 8

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from csteer.datasets import blink, gar, inst_it_bench, vip_bench
-from csteer.datasets.records import Record, checked, letter_index, read_file, read_records
+from csteer.datasets.published import blink, gar, inst_it_bench, vip_bench
+from csteer.datasets.published.reading import Record, checked, letter_index, read_file, read_records
 from csteer.errors import UserError
-from csteer.items import Rubric
+from csteer.items.item import Rubric
 
 _MOST_CHOICES = 4  # in every benchmark here; assumed where a key gives only the letter
 

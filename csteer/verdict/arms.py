@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from csteer.errors import UserError
-from csteer.items import Item
+from csteer.items.item import Item
 from csteer.plan import Plan
 
 

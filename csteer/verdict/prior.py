@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from csteer.items import Item
-from csteer.query import ChoiceStyle, choice_answers
+from csteer.items.item import Item
+from csteer.models.query import ChoiceStyle, choice_answers
 from csteer.verdict.arms import Outcome, choose
 
 Answered = Sequence[tuple[Item, Outcome]]

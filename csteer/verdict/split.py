@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from csteer.errors import UserError
 from csteer.files import digest
-from csteer.identity import all_content_ids, content_ids, side_key
-from csteer.items import Item
+from csteer.items.item import Item
+from csteer.pictures.identity import all_content_ids, content_ids, side_key
 
 
 @dataclass(frozen=True)

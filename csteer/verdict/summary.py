@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from csteer.items import Item
+from csteer.items.item import Item
 from csteer.plan import plan_to_json
 from csteer.verdict.arms import CONTROLS, Outcome, scores_by_arm
 from csteer.verdict.split import Split

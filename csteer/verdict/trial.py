@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from csteer.items import Item, Kind
+from csteer.items.item import Item, Kind
+from csteer.models.query import ChoiceStyle
 from csteer.plan import Plan
-from csteer.query import ChoiceStyle
 from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Ask, Outcome, main_arms
 from csteer.verdict.prior import with_prior
 from csteer.verdict.split import Split

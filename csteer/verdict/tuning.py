@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any, Literal
 
-from csteer.items import Item, Kind
+from csteer.items.item import Item, Kind
 from csteer.plan import Mode, Plan, Site, edits_at, site_groups
 from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, scores_by_arm
 

@@ -1,0 +1,1 @@
+"""Datasets whose pictures or questions csteer makes."""

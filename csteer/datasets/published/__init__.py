@@ -1,0 +1,1 @@
+"""Published training sets and benchmarks."""

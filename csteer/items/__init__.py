@@ -1,0 +1,1 @@
+"""An Item, its regions and markers, its record and its limits."""

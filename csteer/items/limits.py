@@ -1,0 +1,51 @@
+"""Bounds on one question, set above what users bring and checked before anything is decoded."""
+
+from collections.abc import Sequence
+
+from csteer.errors import UserError
+from csteer.items.regions import Region
+from csteer.pictures.view import Size
+
+MAX_PIXELS = 210_000_000  # a 200 MP phone photo fits
+MAX_IMAGES = 32
+MAX_CLIP_FRAMES = 1_000_000  # nine hours at 30 fps
+MAX_SHOWN_FRAMES = 256
+MAX_LABELS = 200
+MAX_REGIONS = 100_000  # a label repeats on each frame of a video
+MAX_CHOICES = 100
+MAX_CHOICE_CHARACTERS = 2_000
+MAX_QUESTION_CHARACTERS = 20_000
+
+
+def check_text(question: str, choices: Sequence[str] = ()) -> None:
+    _at_most(len(question), MAX_QUESTION_CHARACTERS, "characters in the question", "shorten it")
+    _at_most(len(choices), MAX_CHOICES, "choices", "offer fewer")
+    _at_most(max(map(len, choices), default=0), MAX_CHOICE_CHARACTERS, "characters in a choice", "shorten it")
+
+
+def check_regions(regions: Sequence[Region]) -> None:
+    _at_most(len(regions), MAX_REGIONS, "regions", "keep those that the question is about")
+    labels = {region.label for region in regions} - {None}
+    unlabelled = sum(region.label is None for region in regions)
+    _at_most(len(labels) + unlabelled, MAX_LABELS, "marked regions", "keep those that the question is about")
+
+
+def check_pixels(size: Size, name: str) -> None:
+    _at_most(size[0] * size[1], MAX_PIXELS, f"pixels in {name} ({size[0]}x{size[1]})", "scale it down or crop it")
+
+
+def check_image_count(count: int) -> None:
+    _at_most(count, MAX_IMAGES, "images in one question", "give fewer, or give them as a video's frames")
+
+
+def check_clip_length(count: int, name: str) -> None:
+    _at_most(count, MAX_CLIP_FRAMES, f"frames in {name}", "cut the clip")
+
+
+def check_shown_frames(count: int) -> None:
+    _at_most(count, MAX_SHOWN_FRAMES, "frames to show the model", "ask for fewer frames, or cite fewer")
+
+
+def _at_most(count: int, limit: int, what: str, fix: str) -> None:
+    if count > limit:
+        raise UserError(f"{count:,} {what} is over the limit of {limit:,}; {fix}")

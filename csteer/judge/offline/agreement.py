@@ -1,0 +1,88 @@
+"""How far an answer agrees with the truth, marker by marker, by their words alone."""
+
+import re
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
+
+from csteer.items.markers import MARKER, labels_in
+from csteer.judge.offline.statements import Statement, read_statements
+
+PASS_MARK = 0.6
+WHOLE_PICTURE = ""  # the subject of a truth that is about no one marker
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A question and one acceptable answer to it."""
+
+    question: str
+    truth: str
+
+    @property
+    def labels(self) -> list[str]:
+        return labels_in(f"{self.question} {self.truth}")
+
+    @property
+    def facts(self) -> list[Statement]:
+        """What the truth says about its subjects."""
+        return [statement for statement in self.read(self.truth) if statement.subjects and statement.tokens]
+
+    def read(self, text: str) -> list[Statement]:
+        statements = read_statements(text, self.labels)
+        asked = labels_in(self.question)
+        if len(asked) != 1 and not labels_in(self.truth):
+            return [replace(statement, subjects=(WHOLE_PICTURE,), citations=()) for statement in statements]
+        if len(asked) == 1 and not any(statement.subjects for statement in statements):
+            return [replace(statement, subjects=(asked[0],)) for statement in statements]
+        return statements
+
+    def score(self, answer: str) -> float:
+        if answer.strip().casefold() == self.truth.casefold():
+            return 1.0
+        truth = words_by_subject(self.facts)
+        if not truth:
+            return self._score_bare(answer)
+        said = words_by_subject(self.read(answer))
+        every_true_word = frozenset().union(*truth.values())
+        shares = [overlap(said.get(subject, set()), words, every_true_word) for subject, words in truth.items()]
+        invented = said.keys() - truth.keys() - set(self.labels)
+        # The worst marker weighs as much as all together: one mix-up among many markers is still a mix-up.
+        mean = sum(shares) / (len(shares) + len(invented))
+        return (mean + min(mean, *shares)) / 2
+
+    def is_covered_by(self, answer: str) -> bool:
+        """Whether a description of the truth's subjects holds all its words, whatever else it adds."""
+        said = self.read(answer)
+        for subject, words in words_by_subject(self.facts).items():
+            about = (statement.words for statement in said if subject in statement.subjects or not statement.subjects)
+            if not {word for word in words if not word.startswith("[")} <= frozenset().union(*about):
+                return False
+        return bool(self.facts)
+
+    def _score_bare(self, answer: str) -> float:
+        """For a truth that describes nothing, such as "[2]" or "A"."""
+        wanted = set(labels_in(self.truth))
+        if not wanted:
+            return float(re.findall(r"\w+", answer.casefold()) == re.findall(r"\w+", self.truth.casefold()))
+        cited = set(MARKER.findall(answer)) or set(re.findall(r"\b\d+\b", answer))
+        return len(cited & wanted) / len(cited | wanted)
+
+
+def closest_reference(question: str, truth: str, answer: str) -> Reference:
+    """ViP-Bench's truths list alternatives with <OR> and required parts with <AND>."""
+    alternatives = (" and ".join(part.strip() for part in text.split("<AND>")) for text in truth.split("<OR>"))
+    return max((Reference(question, text) for text in alternatives), key=lambda reference: reference.score(answer))
+
+
+def words_by_subject(statements: Iterable[Statement]) -> dict[str, set[str]]:
+    words: dict[str, set[str]] = {}
+    for statement in statements:
+        for subject in statement.subjects:
+            words.setdefault(subject, set()).update(statement.words)
+    return words
+
+
+def overlap(said: Set[str], true: Set[str], true_of_others: Set[str] = frozenset()) -> float:
+    """A missing word costs 1, and so does one that belongs to another marker; any other extra word costs half."""
+    extra = said - true
+    return len(said & true) / (len(true) + (len(extra) + len(extra & true_of_others)) / 2)

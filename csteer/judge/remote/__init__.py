@@ -1,0 +1,1 @@
+"""Judges and baselines behind an OpenAI-compatible server."""

@@ -1,0 +1,156 @@
+"""Requests to one OpenAI-compatible server. Nothing that leaves this file holds the key."""
+
+import json
+import os
+import re
+import threading
+from contextlib import suppress
+from typing import Any
+
+import openai
+
+from csteer.errors import UserError
+from csteer.judge.remote.backoff import is_transient, retrying
+from csteer.judge.remote.dialect import Dialect, Schema
+from csteer.judge.remote.redaction import redact
+from csteer.judge.remote.replies import Failure, Reply, read_completion
+from csteer.judge.settings import JudgeSettings
+
+Content = str | list[dict[str, Any]]  # of the one user message
+CHECK_RETRIES = 2
+SHORTEST_REAL_KEY = 8  # hiding a placeholder such as "1" or "none" would garble good replies
+
+
+class Outage(Failure):
+    """The server was busy, broken or silent on every try."""
+
+
+class ChatClient:
+    def __init__(self, settings: JudgeSettings) -> None:
+        if not (settings.base_url and settings.model):
+            raise UserError("asking a server needs kind: openai, with its base_url and model")
+        self._settings = settings
+        self._model = settings.model
+        self._key = _read_key(settings.api_key_env)
+        self._dialect = Dialect(settings.max_tokens)
+        sent_key = self._key or "none"  # the library insists on one
+        self._api = openai.OpenAI(
+            base_url=settings.base_url,
+            api_key=sent_key,
+            timeout=settings.timeout,
+            max_retries=0,
+            default_headers={**_without_ambient_headers(), "Authorization": f"Bearer {sent_key}"},
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def complete(self, content: Content, schema: Schema | None, stop: threading.Event) -> Reply:
+        """Raises Failure where this request failed, and UserError where every request would."""
+        try:
+            body = retrying(self._settings.retries, stop)(self._post, content, schema, self._dialect)
+        except openai.APIError as error:
+            problem = self._explain(error)
+        else:
+            return read_completion(redact(body, self._key) if len(self._key) >= SHORTEST_REAL_KEY else body)
+        raise problem  # outside the handler, so that the library's error is not chained to it
+
+    def check(self) -> None:
+        try:
+            retrying(min(self._settings.retries, CHECK_RETRIES), threading.Event())(self._find_model)
+        except openai.APIError as error:
+            problem = self._explain(error)
+        else:
+            return
+        raise problem if isinstance(problem, UserError) else UserError(f"{self._server} is not ready: {problem}")
+
+    def close(self) -> None:
+        self._api.close()
+
+    @property
+    def _server(self) -> str:
+        return f"the server at {self._settings.base_url}"
+
+    def _post(self, content: Content, schema: Schema | None, dialect: Dialect) -> str:
+        messages: Any = [{"role": "user", "content": content}]
+        while True:
+            options = dialect.options(schema)
+            try:
+                create = self._api.chat.completions.with_raw_response.create
+                return create(model=self._model, messages=messages, **options).text
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                if not dialect.learn(options, _complaint(error)):
+                    raise
+
+    def _find_model(self) -> None:
+        served = self._listed_models()
+        self._try_key()
+        if not served:
+            if '"choices"' not in self._post("Say OK.", None, Dialect(max_tokens=16)):
+                raise UserError(f"{self._server} gives no chat completions; check base_url, which often ends in /v1")
+        elif not any(
+            self._model in (name, name.removeprefix("models/"), name.removesuffix(":latest")) for name in served
+        ):
+            names = redact(", ".join(served[:20]), self._key)
+            raise UserError(f"{self._server} has no model {self._model}; set model to one that it lists: {names}")
+
+    def _try_key(self) -> None:
+        """Some servers list their models to anyone. An empty request costs nothing, and they look at its key first."""
+        try:
+            self._api.post("/chat/completions", body={}, cast_to=str)
+        except openai.APIStatusError as error:
+            if error.status_code == 401:
+                raise
+
+    def _listed_models(self) -> list[str]:
+        """Empty where the server has no such list, or does not show it to this key."""
+        try:
+            return [str(model["id"]) for model in json.loads(self._api.models.with_raw_response.list().text)["data"]]
+        except (ValueError, LookupError, TypeError):
+            return []
+        except openai.APIStatusError as error:
+            if error.status_code in (400, 403, 404, 405, 501):
+                return []
+            raise
+
+    def _explain(self, error: openai.APIError) -> Exception:
+        variable = self._settings.api_key_env
+        if isinstance(error, openai.APITimeoutError):
+            return Outage(f"no reply within {self._settings.timeout:g} s; raise timeout or lower concurrency")
+        if not isinstance(error, openai.APIStatusError):
+            cause = redact(str(error.__cause__ or error), self._key)
+            return UserError(
+                f"{self._server} cannot be reached ({cause}); start it or correct base_url, then run again"
+            )
+        status = error.status_code
+        if status in (401, 403) and not self._key:
+            return UserError(
+                f"{self._server} wants a key (HTTP {status}); put it in the environment variable {variable}"
+            )
+        if status == 401:  # its text is left out: servers quote part of the key there
+            return UserError(f"{self._server} refused the key (HTTP 401); put a valid one in the variable {variable}")
+        said = f"HTTP {status}: " + " ".join(redact(_complaint(error), self._key).split())[:300]
+        if status in (402, 403) or error.code == "insufficient_quota":
+            return UserError(f"{self._server} answered {said}; check the credit and rights of the key in {variable}")
+        if status in (404, 405) or status < 400:
+            return UserError(f"{self._server} answered {said}; check model, and base_url, which often ends in /v1")
+        return Outage(said) if is_transient(error) else Failure(said)
+
+
+def _complaint(error: openai.APIStatusError) -> str:
+    with suppress(LookupError, TypeError):
+        body: Any = error.body
+        return str(body["message"]) + (f" ({body['param']})" if body.get("param") else "")
+    return error.response.text
+
+
+def _read_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[!-~]*", key):  # the HTTP library would quote it in its error
+        raise UserError(f"the key in {variable} holds a space or a special character; set the variable again")
+    return key
+
+
+def _without_ambient_headers() -> dict[str, Any]:
+    """The library fills these from variables that were set for another server."""
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    names = ["OpenAI-Organization", "OpenAI-Project", *custom]
+    return {name: openai.omit for name in names if name.lower() not in ("", "authorization", "content-type")}

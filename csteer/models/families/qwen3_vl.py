@@ -1,0 +1,35 @@
+import math
+from typing import Any
+
+from csteer.models.families.family import Family
+from csteer.pictures.view import Size, View
+
+IMAGE_PIXELS, FRAME_PIXELS = 1024 * 1024, 640 * 480  # one token covers 32 x 32 pixels
+
+
+class Qwen3VL(Family):
+    def _most_pixels(self, is_frame: bool) -> int:
+        return self.max_pixels or (FRAME_PIXELS if is_frame else IMAGE_PIXELS)
+
+    def seen_size(self, size: Size, is_frame: bool) -> Size:
+        scale = min(1.0, math.sqrt(self._most_pixels(is_frame) / math.prod(size)))
+        return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+    def image_options(self, processor: Any, are_frames: bool) -> dict[str, Any]:
+        most = self._most_pixels(are_frames)
+        return {
+            "size": {"shortest_edge": min(most, processor.image_processor.size["shortest_edge"]), "longest_edge": most}
+        }
+
+    def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
+        grids = [(rows, tokens // rows) for rows in range(1, tokens + 1) if tokens % rows == 0]
+        return min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] * size[1] / size[0])))
+
+    def video_options(self, processor: Any, view: View) -> dict[str, Any]:
+        frames = 2 * math.ceil(len(view.pictures) / 2)  # the bound is on the whole clip, padded to pairs
+        size = {"shortest_edge": 64 * 64, "longest_edge": frames * self._most_pixels(True)}
+        return {"size": size, "cap_pixels_per_frame": False}
+
+    def positions(self, model: Any, inputs: Any) -> Any:
+        grids = {name: inputs.get(name) for name in ("mm_token_type_ids", "image_grid_thw", "video_grid_thw")}
+        return model.model.get_rope_index(inputs["input_ids"], **grids)[0]  # [3, 1, tokens]

@@ -1,0 +1,1 @@
+"""Reading pictures, video and masks, drawing marks, and telling pictures apart."""

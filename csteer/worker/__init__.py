@@ -1,0 +1,1 @@
+"""What runs on a shard, here or on a Ray worker."""

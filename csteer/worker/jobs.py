@@ -1,0 +1,110 @@
+"""The work of one shard. A job takes Items and plain values and returns bytes, so it can run on any worker."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from csteer.designs import Pairing, as_open
+from csteer.files import digest
+from csteer.items.item import Item
+from csteer.models.engine import Row
+from csteer.models.hardware import describe_hardware
+from csteer.models.query import choice_answers
+from csteer.models.relative_attention import relative_attention
+from csteer.models.steering import Steering
+from csteer.plan import Plan
+from csteer.vectors import Vectors, random_like
+from csteer.verdict.arms import Arm
+from csteer.worker import fitting
+from csteer.worker.asker import Asker
+
+
+def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float, max_tokens: int, seed: int) -> bytes:
+    prefixes = asker.look(items)
+    slots = [(item, prefix, index) for item, prefix in zip(items, prefixes, strict=True) for index in range(count)]
+    rows = [
+        Row(prefix, asker.query(as_open(item)), seed=int(digest([seed, item.id, index]), 16))
+        for item, prefix, index in slots
+    ]
+    return _json(
+        {"id": f"{item.id}/{index}", "item": item.id, "text": decoded.text, "cut_off": decoded.cut_off}
+        for (item, _, index), decoded in zip(slots, asker.engine.decode(rows, max_tokens, temperature), strict=True)
+    )
+
+
+def difference_sum(asker: Asker, items: Sequence[Item], pairing: Pairing, position: int) -> bytes:
+    """The sum over Pairs of `h+ - h-`."""
+    sides = [side for pair in pairing.pairs(items) for side in (pair.positive, pair.negative)]
+    rows = [Row(prefix, asker.query(side)) for prefix, side in zip(asker.look(sides), sides, strict=True)]
+    states = asker.engine.capture(rows, [side.answer for side in sides], position)
+    return _arrays(asker, {"sum": (states[0::2] - states[1::2]).sum(0).numpy()})
+
+
+def fit_round(
+    asker: Asker,
+    items: Sequence[Item],
+    pairing: Pairing,
+    batches: Sequence[Sequence[str]],
+    state: fitting.State | None,
+    plan: Plan,
+    rate: float,
+) -> bytes:
+    by_id = {item.id: item for item in items}
+    pairs = [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
+    return _arrays(asker, fitting.take_steps(asker, pairs, state or fitting.initial_state(asker, pairs[0]), plan, rate))
+
+
+def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, state: fitting.State, plan: Plan) -> bytes:
+    return json.dumps(fitting.total_loss(asker, pairing.pairs(items), state, plan)).encode()
+
+
+@torch.no_grad()
+def answers(
+    asker: Asker,
+    items: Sequence[Item],
+    arms: Sequence[Arm],
+    vectors: Vectors | None,
+    seed: int,
+    reminder: str,
+    max_tokens: int,
+) -> bytes:
+    """Every Item in every arm, in that order. The Items are of one kind."""
+    engine = asker.engine
+    if vectors is not None:
+        real, random = (torch.tensor(v, device=engine.model.device) for v in (vectors, random_like(vectors, seed)))
+    steerings = [Steering(random if arm.random else real, arm.plan) if arm.plan else None for arm in arms]
+    shown = [item if arm.marks else item.without_marks() or item for item in items for arm in arms]
+    rows = [
+        Row(prefix, asker.query(item, reminder if arm.reminder else ""), steering)
+        for prefix, item, arm, steering in zip(
+            asker.look(shown), shown, [*arms] * len(items), steerings * len(items), strict=True
+        )
+    ]
+    if items[0].kind == "choices":
+        scores = engine.score(rows, [choice_answers(item.choices, engine.choice_style) for item in shown])
+        return _json({"log_probs": score.tolist()} for score in scores)
+    return _json({"text": decoded.text, "cut_off": decoded.cut_off} for decoded in engine.decode(rows, max_tokens))
+
+
+def attention_maps(asker: Asker, items: Sequence[Item], vectors: Vectors, plan: Plan, general_question: str) -> bytes:
+    """By Item id, its maps before and after steering: [2, rows, columns]."""
+    steering, maps = Steering(torch.tensor(vectors, device=asker.engine.model.device), plan), {}
+    for item, prefix in zip(items, asker.look(items), strict=True):
+        rows = [Row(prefix, asker.query(item), how) for how in (None, steering)]
+        layers = range(min(min(edit.layer for edit in plan) + 1, len(vectors) - 1), len(vectors))
+        size = asker.view(item).pictures[-1].size
+        maps[item.id] = relative_attention(asker.engine, rows, general_question, layers, size).numpy()
+    return safetensors.numpy.save(maps)
+
+
+def _json(rows: Any) -> bytes:
+    return json.dumps(list(rows)).encode()
+
+
+def _arrays(asker: Asker, arrays: dict[str, Any]) -> bytes:
+    hardware = np.frombuffer(describe_hardware(asker.engine.model.device).encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"hardware": hardware})

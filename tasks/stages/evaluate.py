@@ -1,0 +1,119 @@
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
+from csteer.items.item import Item, Kind, Rubric
+from csteer.judge import prompt_name
+from csteer.models.query import QUERY_PROMPTS
+from csteer.pictures.render import render
+from csteer.plan import edits_at, plan_for_kind
+from csteer.tasks.asking import asking, reminder_of
+from csteer.tasks.build import Build
+from csteer.tasks.shards import items_digest
+from csteer.tasks.stage import Counts, Inputs, Stage
+from csteer.vectors import VectorSet
+from csteer.verdict.split import Split, split_items
+from csteer.verdict.summary import Verdict, summarize, summarize_picked_on_test
+from csteer.verdict.trial import Trial, pick_on_all, run_trial
+from csteer.verdict.tuning import Grid, fixed_grid, mode_grid
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    verdict: Verdict
+    split: Split
+    held_out: Trial
+    picked_on_test: Trial | None
+
+
+def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluation:
+    """Without `tune`, tests the Plans that the vector set has."""
+    settings, items = build.config.evaluate, build.items("evaluate")
+    for modality in {item.modality for item in items}:
+        vector_set.check_modality(modality)
+    split = split_items(items, vector_set.provenance["sample_ids"])
+    ask, grid = asking(build, vector_set.vectors), partial(grid_for, build, vector_set.provenance.get("fitted"))
+    style = build.setup.model.choices
+    assert style
+    trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
+    verdict = summarize(trial, split) | {"dataset": settings.dataset, "vectors": digest(vector_set.vectors)}
+    if "open" in trial.plans:
+        verdict["judge"] = build.config.judge.name
+    picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
+    if picked:
+        verdict["picked_on_test"] = summarize_picked_on_test(picked)
+    return Evaluation(verdict, split, trial, picked)
+
+
+def grid_for(build: Build, fitted: dict[str, Any] | None, kind: Kind) -> Grid:
+    settings = build.config.evaluate
+    if fitted:
+        sites = [edit.site for edit in plan_for_kind(edits_at(fitted["sites"], [0], 1.0), kind)]
+        return fixed_grid(sites, fitted["layers"], settings.strengths)
+    return mode_grid(settings.mode, kind, settings.layers, settings.strengths, build.checkpoint.layers)
+
+
+def write_evaluation(
+    build: Build, vector_set: VectorSet, evaluation: Evaluation, output: Path, inputs: Inputs | None = None
+) -> None:
+    from csteer.report.page import report_page  # matplotlib takes a second to import
+
+    write_json(output / "verdict.json", evaluation.verdict)
+    write_jsonl(output / "predictions.jsonl", _predictions(evaluation.split.test, evaluation.held_out))
+    show = partial(
+        render, style=build.config.marks, seen=build.checkpoint.family.seen_size, frames=build.config.model.frames
+    )
+    scores, rewrites = (read_jsonl(inputs[name]) if inputs else [] for name in ("score", "rewrite"))
+    tested = evaluation.split.test, evaluation.held_out.outcomes
+    page = report_page(evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites)
+    write_atomically(output / "report.html", page.encode(errors="replace"))
+
+
+def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
+    vector_set = VectorSet.open(inputs["vectorize"], source="the vector set")
+    evaluation = evaluate_vectors(build, vector_set, tune=True)
+    write_evaluation(build, vector_set, evaluation, output, inputs)
+    return Counts(evaluation.verdict["n"], evaluation.verdict["unscored"])
+
+
+def _predictions(items: Sequence[Item], trial: Trial) -> Iterator[dict[str, Any]]:
+    by_id = {item.id: item for item in items}
+    for outcome in trial.outcomes:
+        item = by_id[outcome.item]
+        asked = {
+            "id": item.id,
+            "arm": outcome.arm,
+            "category": item.category,
+            "question": item.question,
+            "truth": item.answer,
+        }
+        extra = {"log_probs": outcome.log_probs} if outcome.log_probs else {"cut_off": outcome.cut_off}
+        yield asked | {"answer": outcome.answer, "score": outcome.score} | extra
+
+
+def _prompts(build: Build) -> list[str]:
+    grading = map(prompt_name, get_args(Rubric)) if build.config.judge.prompts_used else ()
+    return [*QUERY_PROMPTS, "reminder", *grading]
+
+
+def evaluation_settings(build: Build) -> Any:
+    config, items = build.config, build.items("evaluate")
+    grading = sorted({prompt_name(item.rubric) for item in items if item.kind == "open"})
+    judge = grading and build.judge_identity(config.judge, grading)
+    how = config.evaluate.model_dump(exclude={"path", "size", "questions"})
+    return [build.setup.identity(), how, config.seed, items_digest(items), reminder_of(build), judge]
+
+
+STAGE = Stage(
+    "evaluate",
+    "evaluation",
+    counts="test questions",
+    inputs=("score", "rewrite", "vectorize"),
+    sections=("seed", "model", "marks", "judge", "evaluate"),
+    settings=evaluation_settings,
+    run=evaluate,
+    prompts=_prompts,
+)

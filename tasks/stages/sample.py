@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from csteer.errors import UserError
+from csteer.items.records import write_items
+from csteer.tasks.build import Build
+from csteer.tasks.shards import items_digest
+from csteer.tasks.stage import Counts, Inputs, Stage
+
+
+def sample(build: Build, _: Inputs, output: Path) -> Counts:
+    items = build.items("sample")
+    if len({item.modality for item in items}) > 1:
+        raise UserError("the sample mixes images and videos, and vectors are kept per modality; split the dataset")
+    write_items(items, output)
+    return Counts(len(items))
+
+
+STAGE = Stage(
+    "sample",
+    "samples",
+    counts="questions",
+    inputs=(),
+    sections=("seed", "sample", "vectorize.design"),
+    settings=lambda build: items_digest(build.items("sample")),
+    run=sample,
+)

@@ -1,0 +1,104 @@
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+import csteer
+from csteer.designs import Pairing
+from csteer.errors import UserError
+from csteer.files import content_digest, digest, read_jsonl
+from csteer.items.item import Item
+from csteer.items.records import read_items
+from csteer.models.query import QUERY_PROMPTS
+from csteer.pictures.identity import all_content_ids
+from csteer.tasks.build import Build
+from csteer.tasks.fit import fit
+from csteer.tasks.shards import by_picture, in_shards
+from csteer.tasks.stage import Counts, Inputs, Stage
+from csteer.vectors import Vectors, VectorSet, random_like
+
+LIBRARIES = ("csteer", "torch", "transformers", "pillow", "numpy")
+
+
+def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
+    config, design = build.config, build.config.vectorize.design
+    sample = read_items(inputs["sample"])
+    pictures = by_picture(sample)[: config.vectorize.size]
+    rollouts = defaultdict(list)
+    for row in read_jsonl(inputs[build.design.reads]) if build.design.reads else ():
+        rollouts[row["item"]].append(row)
+    pairing = Pairing(design, rollouts, config.seed)
+    items = [item for picture in pictures for item in picture if pairing.pairs([item])]
+    if not (pairs := len(pairing.pairs(items))):
+        raise UserError(f"the {design} design made no Pairs: {build.design.if_no_pairs}")
+
+    vectors, how = fit(build, items, pairing) if design == "fitted" else _mean_difference(build, items, pairing, pairs)
+    if not np.isfinite(vectors).all():
+        raise UserError("the hidden states overflowed; set model.dtype to bfloat16 or float32")
+    judged = any(rollouts.get(item.id) for item in items)
+    provenance = {
+        "design": design,
+        "model": build.resolved_params()["model"] | {"device": "auto"},
+        "marks": vars(config.marks),
+        "query_prompts": dict(build.setup.prompts),
+        "modality": sample[0].modality,
+        "data_size": len(pictures),
+        "pairs": pairs,
+        "judge": config.judge.name if judged else "none",
+        "rewriter": config.rewrite.name if judged and build.design.reads == "rewrite" else "none",
+        "prompt_hashes": {name: digest(build.prompts[name]) for name in _prompts_used(build)},
+        "seed": config.seed,
+        **how,
+        "code": _code_digest(),
+        "libraries": {name: version(name) for name in LIBRARIES},
+        "sample_ids": sorted(all_content_ids(sample)),
+    }
+    VectorSet(random_like(vectors, config.seed + 1) if design == "random" else vectors, provenance).save(output)
+    return Counts(pairs)
+
+
+def _mean_difference(
+    build: Build, items: Sequence[Item], pairing: Pairing, pairs: int
+) -> tuple[Vectors, dict[str, Any]]:
+    position = build.config.vectorize.position
+    jobs = [build.job("difference_sum", s, pairing=pairing.only(s), position=position) for s in in_shards(items)]
+    total: Any = np.float32(0)
+    hardware = set()
+    for shard in map(safetensors.numpy.load, build.run(jobs, "vectorize")):
+        total = total + shard["sum"]
+        hardware.add(shard["hardware"].tobytes().decode())
+    return total / np.float32(pairs), {"position": position, "hardware": ", ".join(sorted(hardware))}
+
+
+def _prompts_used(build: Build) -> list[str]:
+    judges = {"score": build.config.judge, "rewrite": build.config.rewrite}
+    return [*QUERY_PROMPTS, *(name for name, settings in judges.items() if settings.prompts_used)]
+
+
+def _code_digest() -> str:
+    # In a checkout, flows, tasks and registry are links, which `rglob` alone would not follow.
+    package = Path(csteer.__file__).parent
+    files = [*package.glob("*.py"), *(file for folder in package.iterdir() for file in folder.rglob("*.py"))]
+    return digest(sorted(map(content_digest, files)))
+
+
+def _settings(build: Build) -> Any:
+    config = build.config
+    judges = [config.judge.name, config.rewrite.name, [build.prompts[name] for name in _prompts_used(build)]]
+    return [build.setup.identity(), config.model.id, config.vectorize.model_dump(), config.seed, judges]
+
+
+STAGE = Stage(
+    "vectorize",
+    "vectors",
+    counts="Pairs",
+    inputs=("sample", "filter", "rewrite"),
+    sections=("seed", "model", "marks", "judge", "rewrite", "vectorize"),
+    settings=_settings,
+    run=vectorize,
+    prompts=_prompts_used,
+)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from csteer import UserError
+from csteer.pictures.media import open_picture, picture_id, picture_size
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_pitfall_14_a_turned_picture_comes_out_upright_and_untagged(tmp_path, suffix, mode):
+    stored = Image.new(mode, (40, 20))
+    stored.paste("white", (0, 0, 20, 20))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = tmp_path / f"a.{suffix}"
+    stored.save(path, exif=exif)
+    with path.open("rb") as file, Image.open(file) as in_memory:
+        for source in (path, path.read_bytes(), in_memory):
+            upright = open_picture(source)
+            assert upright.size == picture_size(source) == (20, 40)
+            assert upright.getpixel((10, 5))[0] > 200 and upright.getpixel((10, 35))[0] < 50
+            assert not upright.getexif()
+            assert open_picture(upright).size == (20, 40)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_pitfall_16_sixteen_bits_are_scaled_not_clipped(tmp_path, suffix):
+    Image.fromarray(np.array([[0, 32896, 65535]], dtype=np.uint16)).save(tmp_path / f"a.{suffix}")
+    assert np.asarray(open_picture(tmp_path / f"a.{suffix}"))[0].tolist() == [[0] * 3, [128] * 3, [255] * 3]
+
+
+@pytest.mark.parametrize("mode, suffix", [("L", "png"), ("P", "gif"), ("1", "png"), ("CMYK", "jpg"), ("LA", "png")])
+def test_pitfall_16_red_can_be_drawn_on_any_picture(tmp_path, mode, suffix):
+    Image.new("RGB", (8, 8), "white").convert(mode).save(tmp_path / f"a.{suffix}")
+    picture = open_picture(tmp_path / f"a.{suffix}")
+    picture.paste("red", (0, 0, 4, 4))
+    assert (picture.getpixel((0, 0)), picture.getpixel((7, 7))) == ((255, 0, 0), (255, 255, 255))
+
+
+def test_what_is_clear_shows_white(tmp_path):
+    Image.new("P", (2, 2)).save(tmp_path / "a.gif", transparency=0)
+    assert open_picture(tmp_path / "a.gif").getpixel((0, 0)) == (255, 255, 255)
+    assert open_picture(Image.new("RGBA", (2, 2), (255, 0, 0, 128))).getpixel((0, 0)) == (255, 127, 127)
+
+
+def test_the_id_follows_the_pixels_not_the_file(tmp_path):
+    for name in ("a.png", "b.tiff"):
+        Image.new("RGB", (4, 6), "red").save(tmp_path / name)
+    assert picture_id(tmp_path / "a.png") == picture_id(tmp_path / "b.tiff")
+    Image.new("RGB", (6, 4), "red").save(tmp_path / "a.png", compress_level=0)
+    assert picture_id(tmp_path / "a.png") != picture_id(tmp_path / "b.tiff")
+
+
+def test_a_bad_file_is_the_users_to_mend(tmp_path):
+    Image.effect_noise((64, 64), 50).save(tmp_path / "a.png")
+    cut_short = (tmp_path / "a.png").read_bytes()[:500]
+    for source, cause in ((tmp_path / "b.png", "does not exist"), (b"text", "known picture"), (cut_short, "truncated")):
+        with pytest.raises(UserError, match=cause):
+            open_picture(source)

@@ -1,0 +1,92 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from csteer import Box, Mask, Point, UserError
+from csteer.items.item import Item
+from csteer.pictures.overlay import MarkStyle
+from csteer.pictures.render import render, render_pictures, view_key
+from tests.clips import number_of, write_clip
+
+STYLE = MarkStyle()
+GREY = Image.new("RGB", (200, 100), "grey")
+
+
+def as_it_is(size, _is_video):
+    return size
+
+
+def test_pitfall_14_boxes_are_in_upright_pixels(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (40, 20), 128).save(tmp_path / "a.jpg", exif=exif)
+    view = render_pictures([tmp_path / "a.jpg"], [Box(2, 25, 10, 35)], STYLE, lambda *_: (200, 400))
+    (picture,) = view.pictures
+    assert picture.size == (200, 400) and not picture.getexif()
+    assert (picture.getpixel((19, 340)), picture.getpixel((25, 340))) == ((255, 255, 255), (128, 128, 128))
+
+
+@pytest.mark.parametrize(
+    "size, seen, shown",
+    [
+        ((640, 480), (512, 512), (640, 480)),
+        ((4096, 1024), (256, 256), (2048, 512)),
+        ((4096, 512), (512, 512), (4096, 512)),
+        ((64, 32), (512, 512), (512, 256)),
+    ],
+)
+def test_only_huge_and_tiny_pictures_change_size(size, seen, shown):
+    assert render_pictures([Image.new("L", size)], [Point(9, 9)], STYLE, lambda *_: seen).pictures[0].size == shown
+
+
+def test_nothing_is_drawn_without_regions_or_over_marks_drawn_in():
+    plain = render_pictures([GREY], [], STYLE, lambda *_: (512, 512))
+    drawn_in = render_pictures([GREY], [Point(9, 9)], STYLE, as_it_is, marked=True)
+    assert plain.pictures[0].tobytes() == drawn_in.pictures[0].tobytes() == GREY.tobytes()
+    assert (plain.marked, drawn_in.marked) == (False, True)
+
+
+def test_a_region_goes_on_its_own_image_and_the_source_is_untouched():
+    view = render_pictures([GREY, GREY], [Box(-1, 0, 201, 100, frame=1)], STYLE, as_it_is)
+    assert [picture.tobytes() == GREY.tobytes() for picture in view.pictures] == [True, False]
+    assert view.marked and not view.is_video and len(GREY.getcolors()) == 1
+
+
+@pytest.mark.parametrize(
+    "regions, cause",
+    [
+        ([Box(10, 10, 50, 150)], r"region \[1\]: .* outside the 200x100 picture"),
+        ([Box(50, 10, 20, 30)], "inverted"),
+        ([Box(1, 1, float("nan"), 30)], "finite"),
+        ([Box(0.1, 0.1, 0.6, 0.9)], "fractions"),
+        ([Point(-9, 5)], "outside"),
+        ([Point(5, 5, frame=1)], "no frame 1"),
+        ([Point(5, 5, label="[1]")], "without brackets"),
+        ([Point(5, 5, label="1"), Point(9, 9, label="1")], "twice"),
+        ([Mask({"size": [100, 200], "counts": [20000]})], "empty"),
+    ],
+)
+def test_a_bad_region_is_refused(regions, cause):
+    with pytest.raises(UserError, match=cause):
+        render_pictures([GREY], regions, STYLE, as_it_is)
+
+
+def test_a_video_keeps_what_is_cited_or_marked_with_true_times(tmp_path):
+    clip = write_clip(tmp_path / "a.mp4")
+    item = Item("a", "What does [1] do in <4>-<7>?", "At <31> it sits.", video=clip, regions=(Point(50, 20, frame=45),))
+    view = render(item, STYLE, as_it_is, frames=2)
+    assert view.frames == tuple(map(number_of, view.pictures)) == (3, 6, 45)
+    assert view.times == pytest.approx((0.1, 0.2, 1.5)) and view.cites_frames and view.marked
+    assert view_key(item) == view_key(replace(item, id="b", question="And at <7>, <4>?", answer="At <999>."))
+    assert len({view_key(other) for other in (item, replace(item, question="When?"), replace(item, regions=()))}) == 3
+
+
+def test_threads_draw_the_same_picture():
+    def pixels(_):
+        regions = [Mask([10, 10, 90, 10, 50, 90]), Point(150, 50)]
+        return render_pictures([GREY], regions, STYLE, as_it_is).pictures[0].tobytes()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(pixels, range(8)))) == 1
