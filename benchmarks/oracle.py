@@ -38,7 +38,7 @@ class Oracle:
         }
 
     def answer_tokens(self, answer: str) -> list[int]:
-        return list(self.tokenizer.encode(self.chat.family.answer_lead + answer, add_special_tokens=False))
+        return list(self.tokenizer.encode(self.chat.family.before_answer + answer, add_special_tokens=False))
 
     @torch.no_grad()
     def forward(

@@ -48,13 +48,13 @@ class Chat:
             inputs[name] = inputs[name][:, :end]
         return inputs, self.tokenizer.decode(tokens[end:])
 
-    def _prompt(self, lead: str, query: Query) -> Prompt:
-        encoded = self._encode(lead + query.text)
-        spans = [(len(lead) + start, len(lead) + end) for start, end in query.markers]
+    def _prompt(self, before: str, query: Query) -> Prompt:
+        encoded = self._encode(before + query.text)
+        spans = [(len(before) + start, len(before) + end) for start, end in query.markers]
         return Prompt((*encoded["input_ids"], *self._ending), tuple(tokens_in_spans(encoded["offset_mapping"], spans)))
 
     def _answer(self, text: str) -> tuple[int, ...]:
-        return tuple(self._encode(self.family.answer_lead + text)["input_ids"])
+        return tuple(self._encode(self.family.before_answer + text)["input_ids"])
 
     def _encode(self, text: str) -> Any:
         # split_special_tokens keeps an "<image>" that a user typed as text.

@@ -43,8 +43,8 @@ class _Memory:
             sees[lane, :, :shared] = True
             sees[lane, : len(rows), shared : shared + len(tree)] = tree.visibility()[[nodes[-1] for nodes in rows]]
         self._sees, self._bias = sees.to(like.device), like.new_empty(0)
-        seats = [(lane, place) for lane, rows in enumerate(branches) for place in range(len(rows))]
-        self.lanes, self.places = torch.tensor(seats, device=like.device).T
+        positions = [(lane, place) for lane, rows in enumerate(branches) for place in range(len(rows))]
+        self.lanes, self.places = torch.tensor(positions, device=like.device).T
 
     def store_prompts(self, lane: int) -> Any:
         def watch(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
@@ -61,9 +61,9 @@ class _Memory:
         keys, values = self.keys[layer], self.values[layer]
         keys[self.lanes, :, self._columns] = key[0].transpose(0, 1)
         values[self.lanes, :, self._columns] = value[0].transpose(0, 1)
-        seated = query.new_zeros(len(keys), query.shape[1], self.width, query.shape[3])
-        seated[self.lanes, :, self.places] = query[0].transpose(0, 1)
-        attended = grouped_attention(seated, keys[:, :, : self.used], values[:, :, : self.used], self._bias, scale)
+        by_lane = query.new_zeros(len(keys), query.shape[1], self.width, query.shape[3])
+        by_lane[self.lanes, :, self.places] = query[0].transpose(0, 1)
+        attended = grouped_attention(by_lane, keys[:, :, : self.used], values[:, :, : self.used], self._bias, scale)
         return attended[self.lanes, self.places][None]
 
     def keep(self, rows: Tensor) -> None:

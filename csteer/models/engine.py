@@ -94,7 +94,7 @@ class Engine:
 
     def branch(self, row: Row, answer: Sequence[int] = ()) -> Branch:
         """A row's tokens after the picture, and the edits at each."""
-        prompt = self.chat.prompt(row.prefix.lead, row.query)
+        prompt = self.chat.prompt(row.prefix.before_query, row.query)
         tokens = (*prompt.tokens, *answer)
         if not row.steering or not (row.prefix.marked or row.query.markers):
             return Branch(tokens)

@@ -20,25 +20,26 @@ class Prefix:
     values: Tensor
     tokens: Tensor
     next_position: int
-    lead: str  # the template's text between the picture and the query
+    before_query: str  # the template's text between the picture and the query
     marked: bool
 
     def to_bytes(self) -> bytes:
-        small = {"next_position": [self.next_position], "lead": list(self.lead.encode()), "marked": [int(self.marked)]}
+        text = list(self.before_query.encode())
+        small = {"next_position": [self.next_position], "lead": text, "marked": [int(self.marked)]}
         tensors = {"keys": self.keys, "values": self.values, "tokens": self.tokens}
         return safetensors.torch.save(tensors | {name: torch.tensor(value).long() for name, value in small.items()})
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Prefix":
         part = safetensors.torch.load(stored)
-        lead = bytes(part["lead"].tolist()).decode()
-        return cls(part["keys"], part["values"], part["tokens"], int(part["next_position"]), lead, bool(part["marked"]))
+        text = bytes(part["lead"].tolist()).decode()
+        return cls(part["keys"], part["values"], part["tokens"], int(part["next_position"]), text, bool(part["marked"]))
 
 
 @torch.no_grad()
 def look(model: Any, chat: Chat, view: View) -> Prefix:
     """Runs the model's own forward pass, so all that a family does with a picture ends up in the keys and values."""
-    inputs, lead = chat.start(view)
+    inputs, before_query = chat.start(view)
     inputs = {
         name: value.to(model.device, model.dtype if value.is_floating_point() else value.dtype)
         for name, value in inputs.items()
@@ -54,7 +55,7 @@ def look(model: Any, chat: Chat, view: View) -> Prefix:
         torch.cat([layer.values for layer in cache.layers]),
     )
     tokens = inputs["input_ids"][0].contiguous()
-    return Prefix(keys.contiguous(), values.contiguous(), tokens, int(positions.max()) + 1, lead, view.marked)
+    return Prefix(keys.contiguous(), values.contiguous(), tokens, int(positions.max()) + 1, before_query, view.marked)
 
 
 def view_digest(view: View) -> str:

@@ -1,7 +1,7 @@
 """Rows that continue one prefix, packed so that nothing is computed twice.
 
 Rows share a token for as long as their text and their steering agree. A row that is first steered at layer `l`
-is, up to that layer, its unsteered twin, and only then joins the batch. There is no padding.
+equals its unsteered copy up to that layer, and only then joins the batch. There is no padding.
 """
 
 from collections import defaultdict
@@ -34,9 +34,9 @@ class _Node:
     token: int
     depth: int
     parent: int
-    joins_after: int = -1  # the layer after which it stops being its twin
+    joins_after: int = -1  # the layer after which it is computed on its own
     leaves_after: int = -1
-    twin: int = -1
+    unsteered: int = -1  # the node that stands for it until then
 
 
 class Tree:
@@ -61,11 +61,10 @@ class Tree:
                 plain = self._intern((plain, token), _Node(token, depth, plain))
                 needed_until = ALWAYS if depth < first else joins_after
                 self._nodes[plain].leaves_after = max(self._nodes[plain].leaves_after, needed_until)
-            parent = (
-                plain
-                if depth < first
-                else self._steered(branch, _Node(token, depth, parent, joins_after, ALWAYS, plain))
-            )
+            if depth < first:
+                parent = plain
+            else:
+                parent = self._steered(branch, _Node(token, depth, parent, joins_after, ALWAYS, plain))
             nodes.append(parent)
         return nodes
 
@@ -83,6 +82,11 @@ class Tree:
             for edit in edits:
                 self._shifts[edit.layer].append((index, branch.steering, edit))
         return index
+
+    def _stand_in(self, index: int, layer: int) -> int:
+        """The node itself once it has joined the batch, and its unsteered copy before that."""
+        node = self._nodes[index]
+        return index if node.joins_after <= layer else node.unsteered
 
     def order(self) -> list[int]:
         """Early leavers first and late joiners last, so the nodes present at any layer are one slice."""
@@ -122,11 +126,12 @@ class Tree:
         for layer, block in enumerate(decoder.layers):
             rotation = (cos[:, start:stop], sin[:, start:stop])
             hidden = block(hidden[None], position_embeddings=rotation, attend=attend)[0]
-            if twins := [slot[node.twin] - start for node in nodes if node.joins_after == layer]:
-                hidden, stop = torch.cat([hidden, hidden[twins]]), stop + len(twins)
+            if joining := [slot[node.unsteered] - start for node in nodes if node.joins_after == layer]:
+                hidden, stop = torch.cat([hidden, hidden[joining]]), stop + len(joining)
             if shifts := self._shifts.get(layer):
                 rows = torch.tensor([slot[index] - start for index, _, _ in shifts], device=device)
                 hidden = hidden.index_add(0, rows, torch.stack([by.shift(edit) for _, by, edit in shifts]).to(hidden))
-            yield hidden[[slot[i if slot[i] < stop else self._nodes[i].twin] - start for i in read]]
+            present = [self._stand_in(index, layer) for index in read]
+            yield hidden[[slot[index] - start for index in present]]
             leaving = sum(node.leaves_after == layer for node in nodes)
             hidden, start = hidden[leaving:], start + leaving

@@ -92,7 +92,7 @@ def test_an_override_leaves_data_alone_and_a_threshold_reruns_only_what_follows(
         assert rerun(workspace.json("build")) == STAGES[4:]
 
 
-def test_pitfalls_25_26_new_data_gives_a_new_result_whatever_its_categories_are_called(new_workspace, tmp_path):
+def test_new_data_gives_a_new_result_whatever_its_categories_are_called(new_workspace, tmp_path):
     odd = "left/right [hard], top@1"
     workspace = new_workspace(evaluate=write_dataset(tmp_path, 6, category=odd))
     assert list(workspace.json("build")["verdict"]["by_category"]) == [odd]

@@ -43,7 +43,7 @@ def test_a_build_killed_in_each_stage_ends_as_an_undisturbed_one(new_workspace):
 
 
 @pytest.mark.system
-def test_pitfall_27_dvc_repro_asks_the_judge_only_for_what_is_left(new_workspace):
+def test_dvc_repro_asks_the_judge_only_for_what_is_left(new_workspace):
     calls = count(1)
     with JudgeServer(lambda request: default_reply(request) if next(calls) <= 60 else error(503, "down")) as server:
         workspace = new_workspace(judge=judged_by(server, concurrency=1), sample={"size": 2}, rollout={"count": 50})

@@ -44,7 +44,8 @@ def test_the_gar_table_has_our_rows_an_api_baseline_and_the_published_ones(built
         for row in ("no marks", "marks only", "steered", MODEL)
     }
     assert table["ours"].keys() == rows and all(row["OE ALL"] is not None for row in table["ours"].values())
-    assert table["verdicts"]["gar-mc"]["picked_on_test"]["n"] == 6 > table["verdicts"]["gar-mc"]["n"] - 1
+    verdict = table["verdicts"]["gar-mc"]
+    assert verdict["picked_on_test"]["n"] == verdict["n"] + verdict["dev"] == 6
     assert "paper: Qwen3-VL 8B, CSteer" in printed and "65.8" in printed
 
 

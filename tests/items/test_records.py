@@ -69,7 +69,7 @@ def test_a_bad_record_names_its_fault(change, cause):
         item_from_record(RECORD | change, BASE)
 
 
-def test_pitfall_14_a_declared_size_must_be_the_upright_one(tmp_path):
+def test_a_declared_size_must_be_the_upright_one(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=exif)

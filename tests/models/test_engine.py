@@ -99,15 +99,14 @@ def test_each_mode_agrees_with_the_oracle_and_strength_zero_is_no_steering(engin
     assert not torch.allclose(strong, plain, atol=1e-3)
 
 
-def test_pitfall_1_the_first_token_is_steered_by_all_but_not_by_marker_only(engine):
+def test_the_first_token_is_steered_by_all_but_not_by_marker_only(engine):
     prefix = engine.prefill(image())
     plans = [(), *(edits_at(site_groups(mode, "open")[0], [1], 50.0) for mode in ("all", "marker-only"))]
     plain, everything, markers = engine.decode([Row(prefix, query(SHORT), steer(plan)) for plan in plans], 1)
     assert everything.tokens != plain.tokens == markers.tokens
 
 
-def test_pitfalls_2_4_5_6_a_row_does_not_depend_on_its_neighbours(engine, monkeypatch):
-    monkeypatch.setattr(engine.chat.tokenizer, "padding_side", "right")
+def test_a_row_does_not_depend_on_its_neighbours(engine):
     first, second = engine.prefill(image(1)), engine.prefill(View((picture(2), picture(3)), True))
     rows = [
         Row(first, query(SHORT), steer(EVERYWHERE, 1), seed=1),
@@ -142,7 +141,7 @@ def test_sampling_follows_the_models_distribution(engine):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_pitfall_3_the_steered_tokens_spell_the_markers_and_not_our_example(tiny_engine, family):
+def test_the_steered_tokens_spell_the_markers_and_not_our_example(tiny_engine, family):
     engine = tiny_engine(family)
     asked = make_query("Is [1] on [2]?", (), "letter", load_prompts(), reminder="Mind [7].")
     tokens = engine.steered_tokens(Row(engine.prefill(image()), asked, steer(DECOMPOSED)))
@@ -177,7 +176,7 @@ def test_decoding_and_teacher_forcing_steer_the_same_tokens(engine):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_pitfall_7_no_state_is_left_between_pictures(tiny_engine, family):
+def test_no_state_is_left_between_pictures(tiny_engine, family):
     engine = tiny_engine(family)
     views = [image(size=(320, 256)), image(size=(64, 64)), image(size=(320, 256))]
     first, _, third = (engine.score([Row(engine.prefill(view), query(SHORT))], [["Yes", "No"]])[0] for view in views)
@@ -185,7 +184,7 @@ def test_pitfall_7_no_state_is_left_between_pictures(tiny_engine, family):
 
 
 @needs_data
-def test_pitfalls_8_9_qwen_decodes_from_a_stored_prefix_as_one_uncached_pass(tiny_engine):
+def test_qwen_decodes_from_a_stored_prefix_as_one_uncached_pass(tiny_engine):
     engine, view, logits = tiny_engine("qwen3-vl"), image(size=(320, 256)), []
     stored = Prefix.from_bytes(engine.prefill(view).to_bytes())
     prefix = replace(stored, keys=stored.keys.to(engine.model.device), values=stored.values.to(engine.model.device))
@@ -196,7 +195,7 @@ def test_pitfalls_8_9_qwen_decodes_from_a_stored_prefix_as_one_uncached_pass(tin
 
 
 @pytest.mark.parametrize("layer", [2, 3])
-def test_pitfalls_10_11_every_row_is_captured_and_steered_at_the_blocks_own_output(engine, layer):
+def test_every_row_is_captured_and_steered_at_the_blocks_own_output(engine, layer):
     prefix, steering = engine.prefill(image()), steer((Edit("answer_all", layer, 2.0),))
     rows = [Row(prefix, query(text), how) for how in (None, steering) for text in (SHORT, LONG)]
     plain, steered = engine.capture(rows, [ANSWER] * 4).split(2)
@@ -205,7 +204,7 @@ def test_pitfalls_10_11_every_row_is_captured_and_steered_at_the_blocks_own_outp
 
 
 @needs_data
-def test_pitfalls_12_13_every_frame_reaches_qwen_with_its_true_time(tiny_engine):
+def test_every_frame_reaches_qwen_with_its_true_time(tiny_engine):
     chat = tiny_engine("qwen3-vl").chat
     text = chat.tokenizer.decode(chat.start(clip())[0]["input_ids"][0])
     assert "<0.5 seconds>" in text and "<9.0 seconds>" in text

@@ -8,7 +8,7 @@ from csteer.pictures.masks import decode_mask, measure_mask
 
 
 @pytest.mark.parametrize("counts", [[2, 2, 2], "222"])
-def test_pitfall_15_runs_go_down_columns(counts):
+def test_runs_go_down_columns(counts):
     assert decode_mask(Mask({"size": [2, 3], "counts": counts}), (3, 2)).tolist() == [[False, True, False]] * 2
 
 

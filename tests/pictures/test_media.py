@@ -8,7 +8,7 @@ from csteer.pictures.media import open_picture, picture_id, picture_size
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_pitfall_14_a_turned_picture_comes_out_upright_and_untagged(tmp_path, suffix, mode):
+def test_a_turned_picture_comes_out_upright_and_untagged(tmp_path, suffix, mode):
     stored = Image.new(mode, (40, 20))
     stored.paste("white", (0, 0, 20, 20))
     exif = Image.Exif()
@@ -25,13 +25,13 @@ def test_pitfall_14_a_turned_picture_comes_out_upright_and_untagged(tmp_path, su
 
 
 @pytest.mark.parametrize("suffix", ["png", "tiff"])
-def test_pitfall_16_sixteen_bits_are_scaled_not_clipped(tmp_path, suffix):
+def test_sixteen_bits_are_scaled_not_clipped(tmp_path, suffix):
     Image.fromarray(np.array([[0, 32896, 65535]], dtype=np.uint16)).save(tmp_path / f"a.{suffix}")
     assert np.asarray(open_picture(tmp_path / f"a.{suffix}"))[0].tolist() == [[0] * 3, [128] * 3, [255] * 3]
 
 
 @pytest.mark.parametrize("mode, suffix", [("L", "png"), ("P", "gif"), ("1", "png"), ("CMYK", "jpg"), ("LA", "png")])
-def test_pitfall_16_red_can_be_drawn_on_any_picture(tmp_path, mode, suffix):
+def test_red_can_be_drawn_on_any_picture(tmp_path, mode, suffix):
     Image.new("RGB", (8, 8), "white").convert(mode).save(tmp_path / f"a.{suffix}")
     picture = open_picture(tmp_path / f"a.{suffix}")
     picture.paste("red", (0, 0, 4, 4))

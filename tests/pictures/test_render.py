@@ -18,7 +18,7 @@ def as_it_is(size, _is_video):
     return size
 
 
-def test_pitfall_14_boxes_are_in_upright_pixels(tmp_path):
+def test_boxes_are_in_upright_pixels(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("L", (40, 20), 128).save(tmp_path / "a.jpg", exif=exif)

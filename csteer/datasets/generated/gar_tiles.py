@@ -26,12 +26,12 @@ __all__ = ["annotation_files", "load"]
 _TILES = len(MARKS)
 _SAMPLE_GRIDS = 128
 _GRIDS_PER_GROUP = 8
-Cast = tuple[Subject, ...]  # a grid's objects: from different photos, with different names
+Objects = tuple[Subject, ...]  # a grid's objects: from different photos, with different names
 
 
 @dataclass(frozen=True)
 class _Grid:
-    cast: Cast
+    objects: Objects
     group: str | None = None
 
 
@@ -46,8 +46,8 @@ def load(request: Request) -> list[Item]:
     for number, grid in enumerate(grids):
         name = f"gar-tiles-{request.role}-{request.seed}-{number}"
         rng = random.Random(name)
-        placed, labels = rng.sample(grid.cast, _TILES), rng.sample("1234", _TILES)
-        choices = tuple(subject.name for subject in rng.sample(grid.cast, _TILES))
+        placed, labels = rng.sample(grid.objects, _TILES), rng.sample("1234", _TILES)
+        choices = tuple(subject.name for subject in rng.sample(grid.objects, _TILES))
         marks = sorted(zip(labels, MARKS, placed, strict=True), key=lambda mark: mark[0])
         regions = tuple(replace(region, label=label) for label, region, _ in marks)
         picture = grid_file(placed, request.scratch)
@@ -74,26 +74,26 @@ def _mixed_grids(photos: list[Photo], count: int | None, seed: int) -> list[_Gri
     rng = random.Random(f"gar-tiles/{seed}")
     grids = []
     for _ in range(_SAMPLE_GRIDS if count is None else count):
-        cast: dict[str, Subject] = {}
+        objects: dict[str, Subject] = {}
         for name in rng.sample(names, len(names)):
             subject = rng.choice([subject for subject in things if subject.name == name])
-            if len(cast) < _TILES:
-                cast.setdefault(subject.photo_digest, subject)
-        if len(cast) == _TILES:
-            grids.append(_Grid(tuple(cast.values())))
+            if len(objects) < _TILES:
+                objects.setdefault(subject.photo_digest, subject)
+        if len(objects) == _TILES:
+            grids.append(_Grid(tuple(objects.values())))
     return grids
 
 
 def _grouped_grids(photos: list[Photo], count: int | None, seed: int) -> list[_Grid]:
     """Grids from fixed groups that share no photo, so that groups can be split and resampled. They take turns."""
-    groups = [casts for group in _deal(photos) if (casts := _casts(group))]
+    groups = [selections for group in _deal(photos) if (selections := _selections(group))]
     if not groups:
         return []
     rng = random.Random(f"gar-tiles/{seed}")
     rng.shuffle(groups)
     total = _GRIDS_PER_GROUP * len(groups) if count is None else count
-    casts = [rng.choice(groups[number % len(groups)]) for number in range(total)]
-    return [_Grid(cast, f"gar-tiles-{digest([subject.photo_digest for subject in cast])}") for cast in casts]
+    chosen = [rng.choice(groups[number % len(groups)]) for number in range(total)]
+    return [_Grid(objects, f"gar-tiles-{digest([subject.photo_digest for subject in objects])}") for objects in chosen]
 
 
 def _deal(photos: list[Photo]) -> list[list[Photo]]:
@@ -110,8 +110,8 @@ def _deal(photos: list[Photo]) -> list[list[Photo]]:
     return [deck[hand::hands] for hand in range(hands)]
 
 
-def _casts(group: list[Photo]) -> list[Cast]:
+def _selections(group: list[Photo]) -> list[Objects]:
     """The ways to take one object from each photo with no name twice, and with as many things as can be."""
-    casts = [cast for cast in product(*group) if len({subject.name for subject in cast}) == _TILES]
-    most_things = max((sum(map(is_thing, cast)) for cast in casts), default=0)
-    return [cast for cast in casts if sum(map(is_thing, cast)) == most_things]
+    selections = [objects for objects in product(*group) if len({subject.name for subject in objects}) == _TILES]
+    most_things = max((sum(map(is_thing, objects)) for objects in selections), default=0)
+    return [objects for objects in selections if sum(map(is_thing, objects)) == most_things]

@@ -52,7 +52,7 @@ def annotation_files(name: str, path: Path) -> list[Path]:
 
 
 def with_media(items: list[Item], names: list[str], modality: Modality, source: Source) -> list[Item]:
-    """Gives each Item the marked media of that name, and their plain twin where the dataset has it."""
+    """Gives each Item the marked media of that name, and their unmarked copy where the dataset has it."""
     if modality == "video":
         names = [f"{name.rstrip('/')}/" for name in names]
     found = source.files(names, optional=[_plain_name(name) for name in names])

@@ -9,7 +9,7 @@ from csteer.pictures.view import Size, View
 
 class Family(ABC):
     choices: ChoiceStyle = "letter"
-    answer_lead = ""  # what the chat format puts between the prompt and the answer
+    before_answer = ""  # what the chat format puts between the prompt and the answer
     has_video_format = True
 
     def __init__(self, max_pixels: int | None) -> None:

@@ -11,7 +11,7 @@ class SmolVLM(Family):
     """The first SmolVLM. It sees one square tile unless `max_pixels` allows more."""
 
     choices = "text"  # these models answer lettered choices at chance
-    answer_lead = " "
+    before_answer = " "
     has_video_format = False
 
     def _long_side(self, is_frame: bool) -> int:

@@ -64,7 +64,7 @@ def test_a_stop_ends_a_pause():
         retrying(1, stop).sleep(3600)
 
 
-def test_pitfall_20_a_silent_server_times_out(server, connect):
+def test_a_silent_server_times_out(server, connect):
     over = threading.Event()
     server.reply = lambda request: over.wait(30) and None
     [grade] = connect(timeout=0.05).score(cases("a"))
