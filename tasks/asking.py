@@ -9,7 +9,7 @@ from typing import Any
 from csteer.items.item import Item
 from csteer.judge import Case, Grade, raise_if_too_many_failed
 from csteer.tasks.build import Build
-from csteer.tasks.shards import in_shards
+from csteer.tasks.shards import JOBS, in_shards
 from csteer.vectors import Vectors
 from csteer.verdict.arms import Arm, Ask, Outcome, choose
 
@@ -32,18 +32,17 @@ def reminder_of(build: Build) -> str:
 
 def _answers(build: Build, vectors: Vectors, items: Sequence[Item], arms: Sequence[Arm]) -> Iterator[list[Answer]]:
     # A job is told only what it uses, so that unsteered arms are shared between builds.
-    arguments = {
-        "arms": list(arms),
-        "vectors": vectors if any(arm.plan for arm in arms) else None,
-        "seed": build.config.seed,
-        "reminder": reminder_of(build) if any(arm.reminder for arm in arms) else "",
-        "max_tokens": build.config.evaluate.max_tokens,
-    }
+    used = vectors if any(arm.plan for arm in arms) else None
+    reminder = reminder_of(build) if any(arm.reminder for arm in arms) else ""
+    seed, most = build.config.seed, build.config.evaluate.max_tokens
     shards = in_shards(items)
     names = [arm.name for arm in arms]
     label = f"evaluate: {len(arms) - 1} Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
-    results = build.run([build.job("answers", shard, **arguments) for shard in shards], label)
-    for result, shard in zip(results, shards, strict=True):
+    jobs = [
+        build.job(JOBS.answers, shard, arms=arms, vectors=used, seed=seed, reminder=reminder, max_tokens=most)
+        for shard in shards
+    ]
+    for result, shard in zip(build.run(jobs, label), shards, strict=True):
         yield [(item, arm, row) for (item, arm), row in zip(product(shard, arms), json.loads(result), strict=True)]
 
 

@@ -2,13 +2,13 @@
 
 import os
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from csteer.datasets import load_items
 from csteer.datasets.request import Request, Role
@@ -26,6 +26,8 @@ from csteer.tasks.params import make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
 from csteer.tasks.shards import Job, Runner, Setup, local_runner, run_shards
 from csteer.tasks.workspace import Workspace
+
+P = ParamSpec("P")
 
 
 class Build:
@@ -96,8 +98,11 @@ class Build:
     def progress(self, label: str, total: int) -> Any:
         return progress_bar(label, total, self.listener)
 
-    def job(self, function: str, items: Sequence[Item], **arguments: Any) -> Job:
-        return Job(function, self.setup, items, arguments)
+    def job(
+        self, function: Callable[Concatenate[Any, Any, P], bytes], items: Sequence[Item], *_: P.args, **named: P.kwargs
+    ) -> Job:
+        """`function` is one of JOBS, and its arguments go by name."""
+        return Job(str(function), self.setup, items, named)
 
     def run(self, jobs: Sequence[Job], label: str | None = None) -> Iterator[bytes]:
         """With a label, shows a progress bar."""

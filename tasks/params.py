@@ -1,6 +1,5 @@
 """Reads params.yaml and `--set` overrides into a Config."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
@@ -35,7 +34,7 @@ def write_params(path: Path, params: dict[str, Any]) -> None:
 
 
 def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    params = copy.deepcopy(params)
+    params = dict(params)
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not key:
@@ -43,8 +42,9 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
         *sections, last = key.split(".")
         place = params
         for section in sections:
-            # A copy, because a YAML alias may share this section with another.
-            place[section] = place = dict(place[section]) if isinstance(place.get(section), dict) else {}
+            given = place.get(section)
+            place[section] = dict(given) if isinstance(given, dict) else {}  # a YAML alias may share the original
+            place = place[section]
         as_typed = last in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\""
         place[last] = text if as_typed else _parse(text, f"--set {key}")
     return params
@@ -87,9 +87,8 @@ def _explain(problem: Any) -> tuple[str, str]:
         return ".".join(names), message if message.startswith("should") else f"is wrong: {message}"
     known = _keys_of(names[:-1])
     close = get_close_matches(names[-1], known, n=1)
-    return ".".join(
-        names
-    ), f'is unknown; did you mean "{close[0]}"?' if close else f"is unknown; the keys are {', '.join(known)}"
+    hint = f'did you mean "{close[0]}"?' if close else f"the keys are {', '.join(known)}"
+    return ".".join(names), f"is unknown; {hint}"
 
 
 def _keys_of(section: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import diskcache
 
@@ -21,6 +21,18 @@ from csteer.prompts import Prompts
 METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8
 PREFIX_BYTES = 4 << 30
+
+
+class _JobNames:
+    def __getattr__(self, name: str) -> str:
+        return name
+
+
+# `JOBS.rollouts` is that function to mypy, and only its name at run time, because its module imports torch.
+if TYPE_CHECKING:
+    import csteer.worker.jobs as JOBS  # noqa: F401
+else:
+    JOBS = _JobNames()
 
 
 @dataclass(frozen=True)
