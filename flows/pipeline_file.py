@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from csteer.datasets import data_paths
+from csteer.datasets import data_paths, dataset_named
 from csteer.datasets.request import ROLES, Role
 from csteer.errors import UserError
 from csteer.files import write_atomically
@@ -17,8 +17,6 @@ from csteer.tasks.build import Build
 from csteer.tasks.params import read_params
 from csteer.tasks.stage import Stage
 from csteer.tasks.stages import STAGES
-
-OWN_DATA = ("jsonl", "coco")  # whose pictures may change too; a benchmark's are too many to hash
 
 
 def update_pipeline_file(build: Build, with_data: bool = True) -> None:
@@ -75,7 +73,7 @@ def _data_files(build: Build, role: Role) -> list[Path]:
     if not source.path:
         return []
     files = data_paths(source.dataset, build.workspace.locate(source.path))
-    if source.dataset in OWN_DATA:
+    if dataset_named(source.dataset).is_own:
         media = {path for item in build.items(role) for path in item_files(item)}
         # A folder that holds our outputs cannot be a dependency, so its files are named one by one.
         files += sorted({path if outputs.is_relative_to(path.parent.resolve()) else path.parent for path in media})

@@ -5,20 +5,31 @@ import binascii
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from csteer.errors import UserError
-from csteer.items.fields import as_flag, as_list, as_number, as_text, as_whole, known_fields
-from csteer.items.records import region_from_record
+from csteer.items.forms import Flag, Form, Number, Text, Whole
+from csteer.items.records import RegionForm
 from csteer.registry.versions import read_version
 from csteer.steered import Question, SteeredModel
 
-_MEDIA = ("image", "images", "frames")
-_FIELDS = (*_MEDIA, "fps", "regions", "question", "choices", "steer", "max_tokens")
+
+class _RequestForm(Form):
+    noun: ClassVar[str] = "a request"
+
+    image: Any = None
+    images: tuple[Any, ...] = ()
+    frames: tuple[Any, ...] = ()
+    fps: Number = 1
+    regions: tuple[RegionForm, ...] = ()
+    question: Text
+    choices: tuple[Text, ...] = ()
+    steer: Flag = True
+    max_tokens: Whole = Question.max_tokens
 
 
 class BadRequest(MlflowException):
@@ -65,21 +76,14 @@ def _as_python(value: Any) -> Any:
 
 
 def _question(request: Any) -> Question:
-    given = known_fields(request, _FIELDS, "a request")
-    if len(media := [name for name in _MEDIA if name in given]) != 1 or "question" not in given:
-        raise UserError("a request needs `question`, and exactly one of `image`, `images` and `frames`")
-    if "fps" in given and "frames" not in given:
+    given = _RequestForm.parse(request)
+    media = given.only_one("image", "images", "frames")
+    if "fps" in given.model_fields_set and media != "frames":
         raise UserError("`fps` goes with `frames`; remove it")
-    encoded = [given["image"]] if "image" in given else as_list(given[media[0]], media[0])
-    return Question(
-        [_decoded(picture, media[0]) for picture in encoded],
-        as_text(given["question"], "question"),
-        [as_text(choice, "choices") for choice in as_list(given.get("choices", []), "choices")],
-        [region_from_record(region, None) for region in as_list(given.get("regions", []), "regions")],
-        as_number(given.get("fps", 1), "fps") if "frames" in given else None,
-        as_flag(given.get("steer", True), "steer"),
-        as_whole(given.get("max_tokens", Question.max_tokens), "max_tokens"),
-    )
+    encoded = (given.image,) if media == "image" else given.images + given.frames
+    pictures, regions = [_decoded(picture, media) for picture in encoded], [form.region() for form in given.regions]
+    fps = given.fps if media == "frames" else None
+    return Question(pictures, given.question, given.choices, regions, fps, given.steer, given.max_tokens)
 
 
 def _decoded(picture: Any, field: str) -> bytes:

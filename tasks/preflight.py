@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from csteer.datasets import dataset_named
 from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
 from csteer.items.item import Item
@@ -36,7 +37,7 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
     rollouts = None if rolled_out is None else rolled_out * config.rollout.count
     rewrites = rollouts if build.design.reads == "rewrite" else 0
     if evaluation is None:  # not downloaded yet, but choice questions need no judge
-        gradings = 0 if config.evaluate.dataset.endswith(("-mc", "blink")) else None
+        gradings = 0 if dataset_named(config.evaluate.dataset).only_choices else None
     else:
         gradings = _check_evaluation(build, sample or [], evaluation, outlook)
 

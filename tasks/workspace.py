@@ -11,7 +11,7 @@ from filelock import FileLock, ReadWriteLock, Timeout
 
 from csteer.errors import UserError
 from csteer.files import content_digest
-from csteer.items.fields import as_path
+from csteer.items.forms import local_path
 
 SCRATCH = ("datasets", "prefixes", "shards", "stages")
 OUTPUTS = ("samples", "rollouts.jsonl", "scores.jsonl", "kept.jsonl", "rewrites.jsonl", "vectors", "evaluation")
@@ -43,7 +43,7 @@ class Workspace:
                 raise UserError(f"{path} lies where csteer writes its own output; move it to another folder")
 
     def locate(self, path: str) -> Path:
-        return as_path(os.path.expanduser(path), "a path in params.yaml", self.root)
+        return local_path(os.path.expanduser(path), self.root)
 
     def lock(self, name: str) -> FileLock:
         return FileLock(self._locks / f"{name}.lock")

@@ -1,6 +1,6 @@
 """Datasets by name. A new one is a file with a loader, and a line in the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
@@ -8,46 +8,52 @@ from types import ModuleType
 
 from csteer.datasets.request import Request
 from csteer.errors import UserError
-from csteer.items.item import Item
+from csteer.items.item import Item, Modality
 
 
 @dataclass(frozen=True)
-class _Dataset:
+class Dataset:
     """Names in place of imports, so that listing the datasets loads none of their libraries."""
 
     file: str
     loader: str = "load"
+    modality: Modality | None = "image"  # None: whichever the user's records have
     has_question_types: bool = False
+    open_questions: str | None = None  # the type to ask where an answer must be decoded
+    only_choices: bool = False  # known before a download
+    takes_path: bool = True
+    is_own: bool = False  # the user's, so its pictures may change; a benchmark's are too many to watch
 
     @property
     def module(self) -> ModuleType:
         return import_module(f"{__name__}.{self.file}")
 
 
+_SCENES = Dataset("generated.scenes", has_question_types=True, open_questions="open", takes_path=False)
 _DATASETS = {
-    "scenes": _Dataset("generated.scenes", has_question_types=True),
-    "scenes-video": _Dataset("generated.scenes", "load_video", has_question_types=True),
-    "jsonl": _Dataset("own.jsonl"),
-    "coco": _Dataset("own.coco", has_question_types=True),
-    "inst-it-image": _Dataset("published.inst_it", "load_images"),
-    "inst-it-video": _Dataset("published.inst_it", "load_videos"),
-    "gar-mc": _Dataset("published.gar", "load_choices"),
-    "gar-simple": _Dataset("published.gar", "load_simple"),
-    "gar-detailed": _Dataset("published.gar", "load_detailed"),
-    "gar-tiles": _Dataset("generated.gar_tiles"),
-    "gar-names": _Dataset("generated.gar_names", has_question_types=True),
-    "inst-it-image-mc": _Dataset("published.inst_it_bench", "load_image_choices"),
-    "inst-it-image-oe": _Dataset("published.inst_it_bench", "load_image_open"),
-    "inst-it-video-mc": _Dataset("published.inst_it_bench", "load_video_choices"),
-    "inst-it-video-oe": _Dataset("published.inst_it_bench", "load_video_open"),
-    "vip-bench": _Dataset("published.vip_bench"),
-    "blink": _Dataset("published.blink"),
+    "scenes": _SCENES,
+    "scenes-video": replace(_SCENES, loader="load_video", modality="video"),
+    "jsonl": Dataset("own.jsonl", modality=None, is_own=True),
+    "coco": Dataset("own.coco", has_question_types=True, is_own=True),
+    "inst-it-image": Dataset("published.inst_it", "load_images"),
+    "inst-it-video": Dataset("published.inst_it", "load_videos", "video"),
+    "gar-mc": Dataset("published.gar", "load_choices", only_choices=True),
+    "gar-simple": Dataset("published.gar", "load_simple"),
+    "gar-detailed": Dataset("published.gar", "load_detailed"),
+    "gar-tiles": Dataset("generated.gar_tiles"),
+    "gar-names": Dataset("generated.gar_names", has_question_types=True),
+    "inst-it-image-mc": Dataset("published.inst_it_bench", "load_image_choices", only_choices=True),
+    "inst-it-image-oe": Dataset("published.inst_it_bench", "load_image_open"),
+    "inst-it-video-mc": Dataset("published.inst_it_bench", "load_video_choices", "video", only_choices=True),
+    "inst-it-video-oe": Dataset("published.inst_it_bench", "load_video_open", "video"),
+    "vip-bench": Dataset("published.vip_bench"),
+    "blink": Dataset("published.blink", only_choices=True),
 }
 NAMES = tuple(_DATASETS)
 
 
 def load_items(name: str, request: Request) -> list[Item]:
-    dataset = _named(name)
+    dataset = dataset_named(name)
     if request.questions is not None and not dataset.has_question_types:
         raise UserError(f"{name} has no question types to choose from; remove {request.role}.questions")
     items: list[Item] = getattr(dataset.module, dataset.loader)(request)
@@ -58,7 +64,7 @@ def load_items(name: str, request: Request) -> list[Item]:
 
 def data_paths(name: str, path: Path | None) -> list[Path]:
     """The annotation files that the dataset reads at `path`, found without opening them."""
-    dataset = _named(name)
+    dataset = dataset_named(name)
     if path is None:
         return []
     if hasattr(dataset.module, "annotation_files"):
@@ -66,7 +72,7 @@ def data_paths(name: str, path: Path | None) -> list[Path]:
     return [path]
 
 
-def _named(name: str) -> _Dataset:
+def dataset_named(name: str) -> Dataset:
     if name in _DATASETS:
         return _DATASETS[name]
     close = get_close_matches(name, NAMES, n=1)

@@ -1,114 +1,100 @@
 """A `jsonl` line to an Item and back, and a folder of Items with their media."""
 
 import shutil
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import count
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field
 
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_jsonl, write_jsonl
 from csteer.items import limits
-from csteer.items.fields import (
-    as_flag,
-    as_list,
-    as_name,
-    as_number,
-    as_numbers,
-    as_path,
-    as_text,
-    as_whole,
-    known_fields,
-)
+from csteer.items.forms import FilePath, Flag, Form, Name, Number, Text, Whole, expecting
 from csteer.items.item import Item, Rubric
-from csteer.items.regions import Box, Mask, Point, Region
+from csteer.items.regions import Box, Mask, Point, Region, label_regions
 from csteer.pictures.media import picture_size
 from csteer.pictures.video import frame_files, open_clip
+from csteer.pictures.view import Size
 
 ITEMS_FILE = "items.jsonl"
 
-_SHAPES = ("box", "point", "mask")
-_MEDIA = ("image", "images", "video")
-_REQUIRED = ("id", "question", "answer")
-_OPTIONAL = (
-    "fps",
-    "regions",
-    "choices",
-    "marked",
-    "plain",
-    "category",
-    "group",
-    "sources",
-    "rubric",
-    "width",
-    "height",
-)
+_NameOrBlank = Annotated[Name | None, BeforeValidator(lambda value: None if value == "" else value)]
+_OneOrMoreFiles = Annotated[
+    tuple[FilePath, ...], BeforeValidator(lambda value: value if type(value) is list else [value])
+]
+
+
+class RegionForm(Form):
+    noun: ClassVar[str] = "a region"
+
+    box: Annotated[tuple[Number, Number, Number, Number], expecting("[x0, y0, x1, y1]")] | None = None
+    point: Annotated[tuple[Number, Number], expecting("[x, y]")] | None = None
+    mask: dict[str, Any] | list[Any] | FilePath = Field([], union_mode="left_to_right")
+    label: Name | None = None
+    frame: Whole = 0
+
+    def region(self) -> Region:
+        self.only_one("box", "point", "mask")
+        if self.box:
+            return Box(*self.box, label=self.label, frame=self.frame)
+        if self.point:
+            return Point(*self.point, label=self.label, frame=self.frame)
+        return Mask(self.mask, label=self.label, frame=self.frame)
+
+
+class ItemForm(Form):
+    id: Name
+    question: Text
+    answer: Text
+    image: FilePath | None = None
+    images: tuple[FilePath, ...] = ()
+    video: FilePath | None = None
+    fps: Number | None = None
+    regions: tuple[RegionForm, ...] = ()
+    choices: tuple[Text, ...] = ()
+    marked: Flag = False
+    plain: _OneOrMoreFiles = ()
+    category: _NameOrBlank = None
+    group: _NameOrBlank = None
+    sources: tuple[Name, ...] = ()
+    rubric: Rubric = "score"
+    width: Whole | None = None
+    height: Whole | None = None
+
+    def item(self) -> Item:
+        """It opens a file only to compare a declared `width` or `height`."""
+        self.only_one("image", "images", "video")
+        item = Item(
+            **self.model_dump(include={"id", "question", "answer", "fps", "marked", "category", "group", "rubric"}),
+            images=(self.image,) if self.image else self.images,
+            video=self.video,
+            regions=label_regions(region.region() for region in self.regions),
+            choices=self.choices,
+            plain=self.plain,
+            sources=self.sources,
+        )
+        _check_form(item)
+        if self.width is not None or self.height is not None:
+            size = open_clip(item.video, item.fps).size if item.video else picture_size(item.images[0])
+            check_declared_size(self.width, self.height, size)
+        return item
 
 
 def region_from_record(record: Any, base: Path | None) -> Region:
-    """With no `base` the record is untrusted, and may not name a file."""
-    given = known_fields(record, (*_SHAPES, "label", "frame"), "a region")
-    shape = _one_of(given, _SHAPES, "a region")
-    label = as_name(given["label"], "label") if "label" in given else None
-    frame = as_whole(given.get("frame", 0), "frame")
-    if shape == "box":
-        return Box(*as_numbers(given["box"], "box", ("x0", "y0", "x1", "y1")), label=label, frame=frame)
-    if shape == "point":
-        return Point(*as_numbers(given["point"], "point", ("x", "y")), label=label, frame=frame)
-    if isinstance(given["mask"], dict | list):
-        return Mask(given["mask"], label=label, frame=frame)
-    if base is None:
-        raise UserError("a request cannot name a mask file; give `mask` as COCO RLE or a polygon")
-    return Mask(as_path(given["mask"], "mask", base), label=label, frame=frame)
-
-
-def label_regions(regions: Iterable[Region]) -> tuple[Region, ...]:
-    """Regions without a label get 1, 2, ... in order, skipping the numbers in use."""
-    regions = tuple(regions)
-    used = {str(region.label) for region in regions}
-    free = (number for number in map(str, count(1)) if number not in used)
-    return tuple(replace(region, label=next(free) if region.label is None else str(region.label)) for region in regions)
+    return RegionForm.parse(record, base).region()
 
 
 def item_from_record(record: Any, base: Path) -> Item:
-    """Checks the record's form. It opens a file only to compare a declared `width` or `height`."""
-    given = known_fields(record, (*_REQUIRED, *_MEDIA, *_OPTIONAL), "a record")
-    for key in _REQUIRED:
-        if key not in given:
-            raise UserError(f"`{key}` is missing; add it")
-    source = _one_of(given, _MEDIA, "a record")
-    media = _paths(as_list(given[source], source) if source == "images" else [given[source]], source, base)
-    plain = given.get("plain", [])
-    regions = [region_from_record(region, base) for region in as_list(given.get("regions", []), "regions")]
-    item = Item(
-        id=as_name(given["id"], "id"),
-        question=as_text(given["question"], "question"),
-        answer=as_text(given["answer"], "answer"),
-        images=() if source == "video" else media,
-        video=media[0] if source == "video" else None,
-        fps=as_number(given["fps"], "fps") if "fps" in given else None,
-        regions=label_regions(regions),
-        choices=tuple(as_text(choice, "choices") for choice in as_list(given.get("choices", []), "choices")),
-        marked=as_flag(given.get("marked", False), "marked"),
-        plain=_paths(plain if isinstance(plain, list) else [plain], "plain", base),
-        category=_optional_name(given, "category"),
-        group=_optional_name(given, "group"),
-        sources=tuple(as_name(found, "sources") for found in as_list(given.get("sources", []), "sources")),
-        rubric=given.get("rubric", "score"),
-    )
-    _check_form(item)
-    if "width" in given or "height" in given:
-        check_declared_size(given, open_clip(item.video, item.fps).size if item.video else picture_size(media[0]))
-    return item
+    return ItemForm.parse(record, base).item()
 
 
-def check_declared_size(record: dict[str, Any], size: tuple[int, int]) -> None:
-    width, height = as_whole(record.get("width", size[0]), "width"), as_whole(record.get("height", size[1]), "height")
-    if (width, height) != size:
+def check_declared_size(width: int | None, height: int | None, size: Size) -> None:
+    declared = size[0] if width is None else width, size[1] if height is None else height
+    if declared != size:
         raise UserError(
-            f"the record says {width}x{height} but the picture, turned upright, is {size[0]}x{size[1]}; "
+            f"the record says {declared[0]}x{declared[1]} but the picture, turned upright, is {size[0]}x{size[1]}; "
             "give the size and the regions in pixels of the picture as a viewer shows it"
         )
 
@@ -153,21 +139,6 @@ def read_items(folder: Path) -> list[Item]:
     return [item_from_record(record, folder) for record in read_jsonl(folder / ITEMS_FILE)]
 
 
-def _one_of(given: dict[str, Any], keys: Sequence[str], what: str) -> str:
-    found = [key for key in keys if key in given]
-    if len(found) != 1:
-        raise UserError(f"{what} has {' and '.join(found) or 'none'} of {', '.join(keys)}; give exactly one")
-    return found[0]
-
-
-def _optional_name(given: dict[str, Any], key: str) -> str | None:
-    return None if given.get(key, "") == "" else as_name(given[key], key)
-
-
-def _paths(values: Iterable[Any], key: str, base: Path) -> tuple[Path, ...]:
-    return tuple(as_path(value, key, base) for value in values)
-
-
 def _check_form(item: Item) -> None:
     if not item.media:
         raise UserError("`images` is empty; name at least one picture")
@@ -177,8 +148,6 @@ def _check_form(item: Item) -> None:
         raise UserError("`plain` is given without `marked`; add `marked: true` if the marks are drawn in")
     if item.plain and len(item.plain) != len(item.media):
         raise UserError(f"`plain` names {len(item.plain)} files for {len(item.media)} marked; give one for each")
-    if item.rubric not in get_args(Rubric):
-        raise UserError(f"`rubric` is {item.rubric!r}; use one of {', '.join(get_args(Rubric))}")
     limits.check_image_count(len(item.images))
     limits.check_regions(item.regions)
     limits.check_text(item.question, item.choices)

@@ -1,6 +1,8 @@
 """What a mark points at, in pixels of the picture as a viewer shows it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,3 +35,11 @@ class Mask(_Labelled):
 
 
 Region = Point | Box | Mask
+
+
+def label_regions(regions: Iterable[Region]) -> tuple[Region, ...]:
+    """Regions without a label get 1, 2, ... in order, skipping the numbers in use."""
+    regions = tuple(regions)
+    used = {str(region.label) for region in regions}
+    free = (number for number in map(str, count(1)) if number not in used)
+    return tuple(replace(region, label=next(free) if region.label is None else str(region.label)) for region in regions)

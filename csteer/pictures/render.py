@@ -8,8 +8,7 @@ from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Item
 from csteer.items.markers import cited_frames
-from csteer.items.records import label_regions
-from csteer.items.regions import Region
+from csteer.items.regions import Region, label_regions
 from csteer.pictures.frames import choose_frames
 from csteer.pictures.media import PictureSource, open_picture, picture_size
 from csteer.pictures.overlay import MarkStyle, draw_marks

@@ -3,7 +3,8 @@ import zlib
 
 import pytest
 
-from csteer import Point, UserError, limits
+from csteer import Point, UserError
+from csteer.items import limits
 from csteer.pictures.media import open_picture, picture_size
 
 

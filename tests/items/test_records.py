@@ -11,11 +11,11 @@ from csteer.items.records import (
     item_files,
     item_from_record,
     item_to_record,
-    label_regions,
     read_items,
     region_from_record,
     write_items,
 )
+from csteer.items.regions import label_regions
 from csteer.pictures.identity import content_ids, side_key
 
 RECORD = {"id": "a", "image": "a.jpg", "question": "Why?", "answer": "So."}
@@ -61,6 +61,15 @@ def test_an_untrusted_request_cannot_name_a_file():
         ({"marked": "false"}, "true or false"),
         ({"choices": "a, b"}, "a list"),
         ({"plain": "b.jpg"}, "without `marked`"),
+        ({"rubric": "strict"}, "`rubric` has \"strict\"; give 'score', "),
+        ({"question": float("nan")}, "`question` has NaN; give text"),
+        ({"id": " "}, "a name or a number"),
+        ({"image": 5}, "`image` has 5; give a file's path"),
+        ({"regions": [{"point": [1, "2"]}]}, '`point` has "2"; give a finite number, without quotes'),
+        ({"regions": [{"point": [1, 10**400]}]}, "a finite number"),
+        ({"regions": [{"point": [1, 2], "frame": 0.5}]}, "a whole number"),
+        ({"regions": [{"mask": 5}]}, "`mask` has 5"),
+        ({"regions": [[1, 2]]}, "a region is .* write it as a JSON object"),
         ({"fps": 2}, "without `video`"),
     ],
 )

@@ -4,7 +4,7 @@ from PIL import Image
 from scipy import ndimage
 
 from csteer import Box, Mask, Point
-from csteer.items.records import label_regions
+from csteer.items.regions import label_regions
 from csteer.pictures.overlay import MarkStyle, draw_marks
 
 GROUND = (200, 30, 30)

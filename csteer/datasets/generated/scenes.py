@@ -35,16 +35,16 @@ class Shape:
         return f"[{self.label}] is a {self.color} {self.form}."
 
 
-Question = tuple[str, str, tuple[str, ...]]  # text, answer, choices
+Wording = tuple[str, str, tuple[str, ...]]  # text, answer, choices
 
 
-def _about_each(attribute: str, word: str, options: tuple[str, ...]) -> Callable[[list[Shape]], list[Question]]:
+def _about_each(attribute: str, word: str, options: tuple[str, ...]) -> Callable[[list[Shape]], list[Wording]]:
     choices = tuple(option.capitalize() for option in options)
     text = f"What is the {word} of the object marked [{{}}]? Answer with one word."
     return lambda shapes: [(text.format(s.label), getattr(s, attribute).capitalize(), choices) for s in shapes]
 
 
-QUESTIONS: dict[str, Callable[[list[Shape]], list[Question]]] = {
+QUESTIONS: dict[str, Callable[[list[Shape]], list[Wording]]] = {
     "color": _about_each("color", "color", tuple(COLORS)),
     "shape": _about_each("form", "shape", FORMS),
     "open": lambda shapes: [

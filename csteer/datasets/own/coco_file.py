@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 from json import JSONDecodeError
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from csteer.datasets.own.user_json import parse_json, read_text
 from csteer.datasets.problems import noting
 from csteer.errors import UserError
-from csteer.items.fields import as_name, as_numbers, as_path
+from csteer.items.forms import Form, Name, Number, Text, Whole, expecting, local_path
 from csteer.items.records import check_declared_size
 from csteer.items.regions import Box, Mask
 from csteer.pictures.masks import Bounds, measure_mask
@@ -37,6 +37,28 @@ class Photo:
     instances: list[Instance] = field(default_factory=list)
 
 
+class _Entry(Form, extra="ignore"):
+    id: Name
+
+
+class _Category(_Entry):
+    name: Name
+
+
+class _Image(_Entry):
+    file_name: Text
+    width: Whole = 0
+    height: Whole = 0
+
+
+class _Annotation(_Entry):
+    image_id: Name
+    category_id: Name
+    iscrowd: Annotated[Literal[0, 1, False, True], expecting("0 or 1, without quotes")] = 0
+    bbox: Annotated[tuple[Number, Number, Number, Number] | tuple[()], expecting("[x, y, width, height]")] = ()
+    segmentation: Any = None
+
+
 def read_photos(path: Path) -> tuple[list[Photo], list[str]]:
     """The photos, and a line for each bad record."""
     document = _document(path)
@@ -48,18 +70,20 @@ def read_photos(path: Path) -> tuple[list[Photo], list[str]]:
     for key, category in categories.items():
         with noting(problems, f"category {key}"):
             # Brackets would read as markers.
-            names[key] = " ".join(re.sub(r"[_\[\]]", " ", as_name(category.get("name"), "name")).split())
-    for key, image in images.items():
+            names[key] = " ".join(re.sub(r"[_\[\]]", " ", _Category.parse(category).name).split())
+    for key, record in images.items():
         with noting(problems, f"image {key}"):
-            file = _find(image.get("file_name"), folders)
+            image = _Image.parse(record)
+            file = _find(image.file_name, folders)
             size = picture_size(file)
-            check_declared_size({side: image[side] for side in ("width", "height") if image.get(side)}, size)
+            check_declared_size(image.width or None, image.height or None, size)
             photos[key] = Photo(key, file, size)
-    for key, annotation in annotations.items():
-        with noting(problems, f"annotation {key} (image {annotation.get('image_id')})"):
+    for key, record in annotations.items():
+        with noting(problems, f"annotation {key} (image {record.get('image_id')})"):
+            annotation = _Annotation.parse(record)
             photo = photos.get(_reference(annotation, "image_id", images))
             name = names.get(_reference(annotation, "category_id", categories))
-            if photo and name and not _is_crowd(annotation) and not _is_speck(annotation):
+            if photo and name and not annotation.iscrowd and not _is_speck(annotation):
                 photo.instances.append(_instance(annotation, name, photo.size))
     return list(photos.values()), problems
 
@@ -79,17 +103,15 @@ def _by_id(document: dict[str, Any], section: str, problems: list[str]) -> dict[
     found = {}
     for number, record in enumerate(document[section]):
         with noting(problems, f"{section}[{number}]"):
-            if not isinstance(record, dict):
-                raise UserError("this is not a JSON object; remove it")
-            key = as_name(record.get("id"), "id")
+            key = _Entry.parse(record).id
             if key in found:
                 raise UserError(f"the id {key} is repeated; give each record its own")
             found[key] = record
     return found
 
 
-def _reference(annotation: dict[str, Any], key: str, records: dict[str, Any]) -> str:
-    found = as_name(annotation.get(key), key)
+def _reference(annotation: _Annotation, key: str, records: dict[str, Any]) -> str:
+    found: str = getattr(annotation, key)
     if found not in records:
         raise UserError(f"`{key}` is {found}, which the file does not list; add it, or remove the annotation")
     return found
@@ -104,8 +126,8 @@ def _image_folders(path: Path) -> list[Path]:
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
-def _find(file_name: Any, folders: list[Path]) -> Path:
-    found = [file for folder in folders if (file := as_path(file_name, "file_name", folder)).is_file()]
+def _find(file_name: str, folders: list[Path]) -> Path:
+    found = [file for folder in folders if (file := local_path(file_name, folder)).is_file()]
     if not found:
         raise UserError(
             f"{file_name} is not in {' or '.join(map(str, folders))}; put it beside the JSON file or in images/"
@@ -116,38 +138,27 @@ def _find(file_name: Any, folders: list[Path]) -> Path:
     return found[0]
 
 
-def _is_crowd(annotation: dict[str, Any]) -> bool:
-    crowd = annotation.get("iscrowd")
-    if crowd not in (None, 0, 1):
-        raise UserError(f"`iscrowd` is {crowd!r}; give 0 or 1, without quotes")
-    return bool(crowd)
-
-
-def _is_speck(annotation: dict[str, Any]) -> bool:
-    if not annotation.get("bbox"):
+def _is_speck(annotation: _Annotation) -> bool:
+    if not annotation.bbox:
         return False
-    x, y, width, height = _bbox(annotation)
+    x, y, width, height = annotation.bbox
     fractions = max(x, y, width, height) <= 1  # an error, reported later
     return not fractions and 0 <= min(width, height) < _SPECK
 
 
-def _bbox(annotation: dict[str, Any]) -> list[float]:
-    return as_numbers(annotation.get("bbox"), "bbox", ("x", "y", "width", "height"))
-
-
-def _instance(annotation: dict[str, Any], name: str, size: Size) -> Instance:
-    segmentation = annotation.get("segmentation")
+def _instance(annotation: _Annotation, name: str, size: Size) -> Instance:
+    segmentation = annotation.segmentation
     if segmentation and segmentation != [[]]:
         if not isinstance(segmentation, dict | list):
             raise UserError("`segmentation` is neither polygons nor RLE; mend it, or remove it to use `bbox`")
         mask = Mask(segmentation)
         return Instance(name, mask, *measure_mask(mask, size))
-    x, y, width, height = _bbox(annotation)
+    x, y, width, height = annotation.bbox or (0, 0, 0, 0)
     if min(width, height) <= 0:
-        raise UserError(f"`bbox` is {annotation['bbox']}; give [x, y, width, height] with both sizes above 0")
+        raise UserError(f"`bbox` is {list(annotation.bbox)}; give [x, y, width, height] with both sizes above 0")
     box = Box(x, y, x + width, y + height)
     try:
         check_geometry(box, size)
     except UserError as error:
-        raise UserError(f"with `bbox` {annotation['bbox']} read as [x, y, width, height], {error}") from error
+        raise UserError(f"with `bbox` {list(annotation.bbox)} read as [x, y, width, height], {error}") from error
     return Instance(name, box, (box.x0, box.y0, box.x1, box.y1), width * height)
