@@ -37,7 +37,7 @@ class Steerer:
 
     def mark(self, picture: PictureSource, regions: Sequence[Region]) -> Image:
         """The picture with its regions drawn as they were when the vectors were built."""
-        style = MarkStyle(**self._vector_set.provenance["marks"])
+        style = MarkStyle(**self._vector_set.provenance.marks)
         return render_pictures([picture], regions, style, self._family.seen_size).pictures[0]
 
     def follow(self, _: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:

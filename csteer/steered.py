@@ -73,9 +73,9 @@ class SteeredModel:
         """On the vectors' own model. `changes` may give its new folder (`id`), `device` or `dtype`."""
         provenance = vector_set.provenance
         # A verdict reached in full precision is kept to; half precision is whichever suits this machine.
-        dtype = "float32" if provenance["model"]["dtype"] == "float32" else "auto"
+        dtype = "float32" if provenance.model.dtype == "float32" else "auto"
         model = vector_set.model(**{"dtype": dtype, **changes})
-        return cls(model, MarkStyle(**provenance["marks"]), provenance["query_prompts"], vector_set)
+        return cls(model, MarkStyle(**provenance.marks), provenance.query_prompts, vector_set)
 
     @property
     def engine(self) -> Engine:

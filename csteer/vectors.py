@@ -12,7 +12,9 @@ from csteer.errors import UserError
 from csteer.files import digest, read_json, write_atomically, write_json
 from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
-from csteer.plan import Plan, plan_from_json
+from csteer.plan import Plan
+from csteer.provenance import Provenance
+from csteer.verdict.record import Verdict
 
 FORMAT = 1
 Vectors = NDArray[np.float32]
@@ -21,32 +23,32 @@ Vectors = NDArray[np.float32]
 @dataclass(frozen=True, eq=False)
 class VectorSet:
     vectors: Vectors
-    provenance: dict[str, Any]
-    verdict: dict[str, Any] | None = None
+    provenance: Provenance
+    verdict: Verdict | None = None
     source: str = "VECTORS"  # how the user named it, for messages
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / "vectors.safetensors", safetensors.numpy.save({"vectors": self.vectors}))
-        write_json(folder / "vectors.json", {"format": FORMAT, **self.provenance})
+        write_json(folder / "vectors.json", {"format": FORMAT, **self.provenance.to_json()})
 
     @classmethod
     def open(cls, folder: Path, verdict: Path | None = None, source: str | None = None) -> "VectorSet":
         source = source or str(folder)
         try:
             provenance = read_json(folder / "vectors.json")
-            if (found := provenance.pop("format", None)) != FORMAT:
+            if (found := provenance.get("format")) != FORMAT:
                 raise UserError(f"{source} has format {found}, and this csteer reads format {FORMAT}; upgrade csteer")
             vectors = safetensors.numpy.load((folder / "vectors.safetensors").read_bytes())["vectors"]
-            found = read_json(verdict) if verdict and verdict.exists() else None
-            if found and found["vectors"] != digest(vectors):
+            tested = Verdict.from_json(read_json(verdict)) if verdict and verdict.exists() else None
+            if tested and tested.vectors != digest(vectors):
                 raise ValueError("its verdict is that of other vectors")
-            return cls(vectors, provenance, found, source)
-        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            return cls(vectors, Provenance.from_json(provenance), tested, source)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
             raise UserError(f"{source} is not a whole vector set ({error}); build or export it again") from error
 
     @property
     def plans(self) -> dict[Kind, Plan]:
-        return {kind: plan_from_json(edits) for kind, edits in (self.verdict or {}).get("plans", {}).items()}
+        return self.verdict.plans if self.verdict else {}
 
     def plan_for(self, kind: Kind) -> Plan:
         if kind not in self.plans:
@@ -60,7 +62,7 @@ class VectorSet:
 
     def model(self, **changes: Any) -> ModelSettings:
         """The model that these vectors were made for. A local one is known by its files' hash, wherever it lies."""
-        made_for = ModelSettings(**self.provenance["model"])
+        made_for = self.provenance.model
         model = replace(made_for, **changes)
         if model.revision != made_for.revision or (model.id != made_for.id and not made_for.is_local):
             raise UserError(
@@ -70,7 +72,7 @@ class VectorSet:
         return model
 
     def check_modality(self, modality: Modality) -> None:
-        if modality != (built_on := self.provenance["modality"]):
+        if modality != (built_on := self.provenance.modality):
             raise UserError(
                 f"{self.source} was built on {built_on}s; for {modality}s, build vectors from a {modality} sample"
             )

@@ -16,6 +16,7 @@ from csteer.tasks.build import Build
 from csteer.tasks.preflight import preflight
 from csteer.tasks.progress import say
 from csteer.vectors import VectorSet
+from csteer.verdict.record import Verdict
 
 
 @flow(name="ablate")
@@ -47,7 +48,7 @@ def ablate(
                 with tracked_run(registry, f"{variant} on {dataset}", build.resolved_params(), parent) as run_id:
                     finished = run_stages(build)
                     verdict_file = finished["evaluate"].path / "verdict.json"
-                    verdicts[dataset, variant] = read_json(verdict_file)
+                    verdicts[dataset, variant] = Verdict.from_json(read_json(verdict_file))
                     log_verdict(registry, run_id, verdicts[dataset, variant])
                 if what == "layers" and (
                     maps := attention_figure(build, VectorSet.open(finished["vectorize"].path, verdict_file))
@@ -55,7 +56,10 @@ def ablate(
                     write_atomically(folder / f"attention-{dataset}.png", maps)
             rows = table_of(what, verdicts)
             _write(
-                folder, rows, figure_of(what, verdicts), [{"variant": name, **v} for (_, name), v in verdicts.items()]
+                folder,
+                rows,
+                figure_of(what, verdicts),
+                [{"variant": name, **v.to_json()} for (_, name), v in verdicts.items()],
             )
             registry.client.log_artifacts(parent, str(folder))
     create_markdown_artifact(markdown_table(rows), key=artifact_key(f"ablate {what}"))

@@ -17,6 +17,7 @@ from csteer.registry.versions import assembled
 from csteer.tasks.build import Build
 from csteer.tasks.preflight import preflight
 from csteer.tasks.stages import all_cached
+from csteer.verdict.record import Verdict
 
 
 @flow(name="build-vectors")
@@ -35,7 +36,7 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
         params = build.resolved_params()
         with tracked_run(registry, f"{build.config.name} {build.config.vectorize.design}", params) as run_id:
             finished = run_stages(build)
-            verdict = read_json(finished["evaluate"].path / "verdict.json")
+            verdict = Verdict.from_json(read_json(finished["evaluate"].path / "verdict.json"))
             log_verdict(
                 registry, run_id, verdict, {f"count.{name}": done.counts.made for name, done in finished.items()}
             )
@@ -49,6 +50,6 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
             with assembled(finished["vectorize"].path, finished["evaluate"].path, record) as folder:
                 version = as_task("register", register, build, registry, run_id, folder)
     stages = {name: done.summary() for name, done in finished.items()}
-    result = version | {"folder": str(published.folder), "stages": stages, "verdict": verdict}
+    result = version | {"folder": str(published.folder), "stages": stages, "verdict": verdict.to_json()}
     post_summary(build.config.name, verdict, result)
     return result

@@ -1,6 +1,7 @@
 """Evaluates a vector set that exists already."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from csteer.files import digest
 from csteer.flows.gate import register
 from csteer.flows.pipeline import as_task, running
 from csteer.flows.summary import post_summary
-from csteer.plan import plan_to_json
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
 from csteer.registry.versions import RECORD, assembled, read_record, read_version, version_folder
@@ -20,6 +20,7 @@ from csteer.tasks.preflight import check_evaluation_settings
 from csteer.tasks.stages.evaluate import Evaluation, evaluate_vectors, evaluation_settings, write_evaluation
 from csteer.tasks.stored import build_for, shows_as_built
 from csteer.vectors import VectorSet
+from csteer.verdict.record import Verdict
 
 
 @flow(name="evaluate-vectors")
@@ -45,15 +46,20 @@ def evaluate_version(
             )
         with running(build):
             evaluation = as_task("evaluate", evaluate_vectors, build, vector_set, tune)
+            evaluation = _with_inherited(evaluation, vector_set) if tune else evaluation
             version = _register_tuned(build, vector_set, folder, evaluation) if tune else {}
     post_summary(build.config.name, evaluation.verdict, version)
-    return evaluation.verdict | version
+    return evaluation.verdict.to_json() | version
+
+
+def _with_inherited(evaluation: Evaluation, parent: VectorSet) -> Evaluation:
+    verdict = evaluation.verdict
+    kept = {kind: plan for kind, plan in parent.plans.items() if kind not in verdict.plans}
+    return replace(evaluation, verdict=replace(verdict, plans=verdict.plans | kept, inherited=list(kept)))
 
 
 def _register_tuned(build: Build, parent: VectorSet, folder: Path, evaluation: Evaluation) -> dict[str, Any]:
     verdict = evaluation.verdict
-    verdict["inherited"] = [kind for kind in parent.plans if kind not in verdict["plans"]]
-    verdict["plans"] |= {kind: plan_to_json(parent.plans[kind]) for kind in verdict["inherited"]}
     record = _record(build, folder, parent.source, verdict)
     with (
         tempfile.TemporaryDirectory() as files,
@@ -66,7 +72,7 @@ def _register_tuned(build: Build, parent: VectorSet, folder: Path, evaluation: E
             return as_task("register", register, build, registry, run_id, tuned)
 
 
-def _record(build: Build, folder: Path, source: str, verdict: dict[str, Any]) -> dict[str, Any]:
+def _record(build: Build, folder: Path, source: str, verdict: Verdict) -> dict[str, Any]:
     """The parent's record, which says how the vectors were made, with this evaluation's settings."""
     params = build.resolved_params()
     parent: dict[str, Any] = (
@@ -74,7 +80,7 @@ def _record(build: Build, folder: Path, source: str, verdict: dict[str, Any]) ->
         if (folder / RECORD).exists()
         else {"params": params, "prompts": dict(build.prompts), "dvc": []}
     )
-    key = digest([verdict["vectors"], verdict["plans"], evaluation_settings(build)])
+    key = digest([verdict.vectors, verdict.plans, evaluation_settings(build)])
     tuned = {"parent": parent.get("key"), "seed": params["seed"], "judge": params["judge"]}
     own = {"name": params["name"], "evaluate": params["evaluate"]}
     return parent | {"key": key, "params": parent["params"] | own, "tuned": tuned}

@@ -38,7 +38,7 @@ def register(build: Build, registry: Registry, run_id: str, folder: Path) -> dic
 
 def _decide(build: Build, registry: Registry, challenger: VectorSet, number: int) -> tuple[bool, str]:
     assert challenger.verdict
-    if objection := why_not_champion(challenger.verdict, challenger.provenance["design"]):
+    if objection := why_not_champion(challenger.verdict, challenger.provenance.design):
         return False, f"not promoted: {objection}"
     holder = registry.aliases(build.config.name).get(CHAMPION, number)
     if holder == number:

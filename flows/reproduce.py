@@ -55,13 +55,14 @@ def _closeness(stored: VectorSet, again: VectorSet) -> dict[str, Any]:
     first, second = stored.vectors.astype(np.float64), again.vectors.astype(np.float64)
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
     used = lengths > 0  # `fitted` leaves its other layers at zero
+    then, now = stored.provenance.to_json(), again.provenance.to_json()
     return {
         "identical": bool(np.array_equal(first, second)),
         "largest_difference": float(np.abs(first - second).max()),
         "lowest_cosine": float(((first * second).sum(1)[used] / lengths[used]).min(initial=1.0)),
         "differences": {
-            name: {"stored": stored.provenance[name], "here": again.provenance[name]}
+            name: {"stored": then[name], "here": now[name]}
             for name in ("model", "code", "libraries", "hardware")
-            if stored.provenance[name] != again.provenance[name]
+            if then[name] != now[name]
         },
     }

@@ -7,6 +7,7 @@ from typing import Any
 from prefect.artifacts import create_markdown_artifact
 
 from csteer.flows.pipeline import artifact_key
+from csteer.verdict.record import Verdict
 from csteer.verdict.words import headline, remarks
 
 
@@ -19,7 +20,7 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def post_summary(title: str, verdict: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+def post_summary(title: str, verdict: Verdict, result: Mapping[str, Any]) -> None:
     parts = [f"**{headline(verdict)}**", "\n".join(f"- {escaped(line)}" for line in remarks(verdict))]
     if "uri" in result:
         parts.append(f"Registered as [{escaped(result['uri'])}]({result['link']}); {escaped(result['gate'])}.")
@@ -29,4 +30,4 @@ def post_summary(title: str, verdict: Mapping[str, Any], result: Mapping[str, An
             for name, s in result["stages"].items()
         ]
         parts.append(markdown_table(rows))
-    create_markdown_artifact("\n\n".join(parts), key=artifact_key(f"{title} verdict"), description=verdict["result"])
+    create_markdown_artifact("\n\n".join(parts), key=artifact_key(f"{title} verdict"), description=verdict.result)

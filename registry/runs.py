@@ -14,6 +14,7 @@ from mlflow.exceptions import MlflowException
 from csteer.files import digest
 from csteer.registry.connection import EXPERIMENT
 from csteer.registry.store import Registry
+from csteer.verdict.record import Verdict
 
 
 @contextmanager
@@ -45,19 +46,18 @@ def tracked_run(registry: Registry, name: str, params: Mapping[str, Any], parent
         held.release()
 
 
-def log_verdict(
-    registry: Registry, run_id: str, verdict: Mapping[str, Any], counts: Mapping[str, Any] | None = None
-) -> None:
-    low, high = verdict["interval"]
-    values = {"gain": verdict["steered"] - verdict["baseline"], "gain_low": low, "gain_high": high, **(counts or {})}
-    values |= {name: verdict[name] for name in ("n", "won", "lost")} | {
-        name: arm["score"] for name, arm in verdict["arms"].items()
-    }
-    for category, scores in verdict["by_category"].items():
-        values |= {f"{arm}_by_category.{metric_name(category)}": scores[arm] for arm in ("baseline", "steered")}
+def log_verdict(registry: Registry, run_id: str, verdict: Verdict, counts: Mapping[str, Any] | None = None) -> None:
+    low, high = verdict.interval
+    values = {"gain": verdict.steered - verdict.baseline, "gain_low": low, "gain_high": high, **(counts or {})}
+    values |= {"n": verdict.n, "won": verdict.won, "lost": verdict.lost}
+    values |= {name: arm.score for name, arm in verdict.arms.items()}
+    for category, scores in verdict.by_category.items():
+        values |= {
+            f"{arm}_by_category.{metric_name(category)}": getattr(scores, arm) for arm in ("baseline", "steered")
+        }
     now = int(1000 * time.time())
     registry.client.log_batch(run_id, metrics=[Metric(name, float(value), now, 0) for name, value in values.items()])
-    registry.client.set_tag(run_id, "verdict", verdict["result"])
+    registry.client.set_tag(run_id, "verdict", verdict.result)
 
 
 def metric_name(text: str) -> str:

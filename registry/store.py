@@ -120,7 +120,8 @@ class Registry:
         version = self.resolve(uri)
         with tempfile.TemporaryDirectory() as temporary:
             vector_set = read_version(self.download(version, Path(temporary)), uri)
-        objection = why_not_champion(vector_set.verdict or {}, vector_set.provenance["design"])
+        assert vector_set.verdict
+        objection = why_not_champion(vector_set.verdict, vector_set.provenance.design)
         if objection and not force:
             raise UserError(
                 f"{uri} was not shown to help: {objection}. --force promotes it all the same, and records that"
@@ -141,18 +142,19 @@ def open_registry(root: Path, create: bool = False) -> Iterator[Registry]:
 
 
 def _tags(vector_set: VectorSet, record: dict[str, Any]) -> dict[str, str]:
-    provenance, verdict = vector_set.provenance, vector_set.verdict or {}
+    provenance, verdict = vector_set.provenance, vector_set.verdict
+    assert verdict
     layers = sorted({edit.layer for plan in vector_set.plans.values() for edit in plan})
     tags = {
-        "model": provenance["model"]["id"],
-        "model_revision": provenance["model"]["revision"],
+        "model": provenance.model.id,
+        "model_revision": provenance.model.revision,
         "layers": ",".join(map(str, layers)),
-        **{name: provenance[name] for name in ("design", "data_size", "pairs", "modality", "judge")},
+        **{name: getattr(provenance, name) for name in ("design", "data_size", "pairs", "modality", "judge")},
         "dataset": record["params"]["sample"]["dataset"],
-        "evaluated_on": verdict["dataset"],
-        "verdict": verdict["result"],
-        "baseline": f"{verdict['baseline']:.4f}",
-        "steered": f"{verdict['steered']:.4f}",
+        "evaluated_on": verdict.dataset,
+        "verdict": verdict.result,
+        "baseline": f"{verdict.baseline:.4f}",
+        "steered": f"{verdict.steered:.4f}",
         "build_key": record["key"],
     }
     return {name: str(value) for name, value in tags.items()}

@@ -7,13 +7,13 @@ import safetensors.numpy
 
 from csteer.errors import UserError
 from csteer.pictures.render import render
-from csteer.plan import Mode, describe_plan, plan_from_json
+from csteer.plan import Mode, describe_plan
 from csteer.report import plots
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config
 from csteer.tasks.shards import by_picture
 from csteer.vectors import VectorSet
-from csteer.verdict.summary import Verdict
+from csteer.verdict.record import Verdict
 from csteer.verdict.words import interval_text, points
 
 Verdicts = Mapping[tuple[str, str], Verdict]  # by dataset and variant
@@ -38,25 +38,25 @@ def table_of(what: str, verdicts: Verdicts) -> list[dict[str, Any]]:
         return [
             {
                 "dataset": dataset,
-                "sites": "+".join(row["sites"]),
-                "layer": row["layers"][0],
-                "strength": row["strength"],
+                "sites": "+".join(row.sites),
+                "layer": row.layers[0],
+                "strength": row.strength,
             }
-            | {"dev questions": row["n"], "gain on dev": points(row["gain"] or 0), "chosen": "yes" * row["chosen"]}
+            | {"dev questions": row.n, "gain on dev": points(row.gain or 0), "chosen": "yes" * row.chosen}
             for (dataset, _), verdict in verdicts.items()
-            for row in verdict["sweep"]
+            for row in verdict.sweep
         ]
     return [
         {
             "dataset": dataset,
             what: variant,
-            "n": v["n"],
-            "baseline": f"{v['baseline']:.1%}",
-            "steered": f"{v['steered']:.1%}",
+            "n": v.n,
+            "baseline": f"{v.baseline:.1%}",
+            "steered": f"{v.steered:.1%}",
         }
-        | {"95% interval": interval_text(v["interval"]), "result": v["result"], "not above": ", ".join(v["not_above"])}
-        | ({"picked on test": f"{v['picked_on_test']['steered']:.1%}"} if "picked_on_test" in v else {})
-        | {"Plan": describe_plan(plan_from_json(v["plan"]))}
+        | {"95% interval": interval_text(v.interval), "result": v.result, "not above": ", ".join(v.not_above)}
+        | ({"picked on test": f"{v.picked_on_test.steered:.1%}"} if v.picked_on_test else {})
+        | {"Plan": describe_plan(v.plan)}
         for (dataset, variant), v in verdicts.items()
     ]
 
@@ -66,7 +66,7 @@ def figure_of(what: str, verdicts: Verdicts) -> bytes:
     for (dataset, variant), verdict in verdicts.items():
         by_dataset.setdefault(dataset, {})[variant] = verdict
     if what == "layers":
-        return plots.layer_curves({dataset: next(iter(v.values()))["sweep"] for dataset, v in by_dataset.items()})
+        return plots.layer_curves({dataset: next(iter(v.values())).sweep for dataset, v in by_dataset.items()})
     return plots.gains(by_dataset, "pictures in the sample" if what == "scale" else what, joined=what == "scale")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from csteer.errors import UserError
-from csteer.items.item import Item
+from csteer.items.item import Item, Modality
 from csteer.judge import Case, JudgeSettings, raise_if_too_many_failed
 from csteer.models.query import make_query
 from csteer.pictures.render import render
@@ -37,11 +37,12 @@ def run_benchmark(
 ) -> dict[str, Any]:
     """`paths` has the datasets to run. Each gets its own Plan, and the vector set of its modality."""
     published = published_rows(name)
-    by_modality = {vector_set.provenance["modality"]: vector_set for vector_set in vector_sets}
+    by_modality = {vector_set.provenance.modality: vector_set for vector_set in vector_sets}
     whole = not any(override.startswith("evaluate.size") for override in overrides)
     runs = {}
     for dataset, path in paths.items():  # all data is read before any long work
-        if (modality := "video" if "video" in dataset else "image") in by_modality:
+        modality: Modality = "video" if "video" in dataset else "image"
+        if modality in by_modality:
             source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True}
             evaluate = build.config.evaluate.model_copy(update=source | ({"size": "all"} if whole else {}))
             on_dataset = build.changed(build.config.model_copy(update={"evaluate": evaluate}))
@@ -68,7 +69,7 @@ def run_benchmark(
             arms = {ROWS[arm]: scores for arm, scores in scores_by_arm(trial.outcomes).items() if arm in ROWS}
             for row, scores in (arms | api).items():
                 rows[f"{protocol}: {row}"][dataset] = [(i.category, scores[i.id]) for i in items if i.id in scores]
-        verdicts[dataset] = evaluation.verdict
+        verdicts[dataset] = evaluation.verdict.to_json()
     return {
         "table": BENCHMARKS[name].table,
         "ours": {row: table_row(name, scores) for row, scores in sorted(rows.items())},

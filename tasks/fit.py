@@ -14,6 +14,7 @@ from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.pictures.identity import side_key
 from csteer.plan import Site, edits_at
+from csteer.provenance import Fitted
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture, in_shards
 from csteer.vectors import Vectors
@@ -68,7 +69,7 @@ def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Vectors,
             step()
             if len(rounds) - 1 - best >= PATIENCE:
                 break
-    fitted = {"sites": sites, "layers": layers, **reached, "held_back_loss": rounds}
+    fitted = Fitted(sites, layers, held_back_loss=rounds, **reached)
     return vectors, {"fitted": fitted, "hardware": hardware}
 
 

@@ -22,15 +22,15 @@ class Incomparable(UserError):
 def build_for(build: Build, vector_set: VectorSet, overrides: Sequence[str] = ()) -> Build:
     """`build` with the vector set's model and marks, except for the keys that `overrides` names."""
     provenance, config = vector_set.provenance, build.config
-    named = [override.partition("=")[0].strip().partition(".") for override in overrides]
+    keys = {override.partition("=")[0].strip() for override in overrides}
 
     def overridden(section: str) -> dict[str, Any]:
         given = vars(getattr(config, section))
-        return {key: value for key, value in given.items() if {(section, ".", key), (section, "", "")} & {*named}}
+        return {name: value for name, value in given.items() if section in keys or f"{section}.{name}" in keys}
 
     model = vector_set.model(**{"device": config.model.device, "dtype": config.model.dtype} | overridden("model"))
-    marks = MarkStyle(**provenance["marks"] | overridden("marks"))
-    prompts = {**build.prompts, **provenance["query_prompts"]}
+    marks = MarkStyle(**provenance.marks | overridden("marks"))
+    prompts = {**build.prompts, **provenance.query_prompts}
     return build.changed(config.model_copy(update={"model": model, "marks": marks}), prompts)
 
 
@@ -38,14 +38,14 @@ def shows_as_built(build: Build, vector_set: VectorSet) -> bool:
     """Whether the model is shown Items as the vector set will show them to its users."""
     model, made_for = build.config.model, vector_set.model()
     same_model = replace(model, id=made_for.id, device=made_for.device, dtype=made_for.dtype) == made_for
-    return same_model and vars(build.config.marks) == vector_set.provenance["marks"]
+    return same_model and vars(build.config.marks) == vector_set.provenance.marks
 
 
 def compare_vector_sets(build: Build, first: VectorSet, second: VectorSet) -> dict[str, Any]:
     """Both under their own Plans, on the test Items that neither was built from. `after` is the second."""
     items = build.items("evaluate")
     try:
-        split = split_items(items, {*first.provenance["sample_ids"], *second.provenance["sample_ids"]})
+        split = split_items(items, {*first.provenance.sample_ids, *second.provenance.sample_ids})
         for vector_set in (first, second):
             assert build_for(build, vector_set).checkpoint
             for item in split.test:

@@ -5,6 +5,7 @@ import json
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -149,7 +150,8 @@ def test_a_model_from_the_hub_is_known_by_its_name(workspace, tiny_model):
         AutoProcessor.from_pretrained(tiny_model()),
     )
     vector_set = open_vectors("models:/demo/2", workspace.root)
-    vector_set.provenance["model"] |= {"id": "team/model", "revision": "0123abc"}
+    on_hub = replace(vector_set.provenance.model, id="team/model", revision="0123abc")
+    vector_set = replace(vector_set, provenance=replace(vector_set.provenance, model=on_hub))
     own.config.name_or_path = "team/model"
     with steering_hooks(own, processor, vector_set, "open"):
         assert own._forward_pre_hooks

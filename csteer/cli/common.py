@@ -47,19 +47,21 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char in "\n\t" else repr(char)[1:-1] for char in text)
 
 
-def print_verdict(verdict: Mapping[str, Any]) -> None:
+def print_verdict(stored: dict[str, Any]) -> None:
+    from csteer.verdict.record import Verdict
     from csteer.verdict.words import headline, interval_text, remarks
 
+    verdict = Verdict.from_json(stored)
     print(f"\n{headline(verdict)}\n")
     print_table(
         [
             {
                 "arm": name,
-                "score": f"{arm['score']:.1%}",
-                "gain, 95% interval": interval_text(arm["interval"]) * (name != "baseline"),
+                "score": f"{arm.score:.1%}",
+                "gain, 95% interval": interval_text(arm.interval) * (name != "baseline"),
             }
-            | {fault: arm[fault] for fault in ("empty", "cut_off", "repeating") if fault in arm}
-            for name, arm in verdict["arms"].items()
+            | arm.faults
+            for name, arm in verdict.arms.items()
         ]
     )
     print("", *remarks(verdict), sep="\n")

@@ -46,23 +46,20 @@ def show(vectors: VectorsArgument, as_json: AsJson = False) -> None:
     with version_folder(vectors) as folder:
         vector_set = read_version(folder, vectors)
         record = read_record(folder, vectors) if (folder / RECORD).exists() else {}
-    facts = {
-        name: value for name, value in vector_set.provenance.items() if name not in ("sample_ids", "query_prompts")
-    }
+    facts, verdict = vector_set.provenance.to_json(), vector_set.verdict and vector_set.verdict.to_json()
+    del facts["sample_ids"], facts["query_prompts"]
     if vectors.startswith("models:"):
         with open_registry(Path.cwd()) as registry:
             version = registry.resolve(vectors)
             facts = next(v for v in registry.describe(version.name) if v["version"] == int(version.version)) | facts
     if as_json:
-        return print_json(
-            facts | {"verdict": vector_set.verdict, "params": record.get("params"), "dvc": record.get("dvc")}
-        )
+        return print_json(facts | {"verdict": verdict, "params": record.get("params"), "dvc": record.get("dvc")})
     decisions = {tag: text for tag, text in facts.pop("tags", {}).items() if tag in ("gate", "promotions")}
     for name, value in (facts | decisions).items():
         shown = [f"{key}={part}" for key, part in value.items()] if isinstance(value, dict) else value
         print(f"{name}: {', '.join(shown) if isinstance(shown, list) else shown}")
-    if vector_set.verdict:
-        print_verdict(vector_set.verdict)
+    if verdict:
+        print_verdict(verdict)
 
 
 @app.command()

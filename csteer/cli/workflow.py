@@ -38,6 +38,7 @@ def build(
 ) -> None:
     """Build, evaluate and register a vector set."""
     from csteer.tasks.preflight import preflight
+    from csteer.verdict.record import Verdict
     from csteer.verdict.words import next_step
 
     planned = prepare_flow(overrides)
@@ -52,7 +53,7 @@ def build(
     print_verdict(result["verdict"])
     print_registration(result)
     print(f"Report: {Path(result['folder'], 'evaluation', 'report.html')}")
-    print(next_step(result["verdict"], planned.config.vectorize.design, result["uri"]))
+    print(next_step(Verdict.from_json(result["verdict"]), planned.config.vectorize.design, result["uri"]))
 
 
 def _print_outlook(outlook: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
@@ -12,18 +13,21 @@ from jinja2 import Environment, StrictUndefined
 
 from csteer.items.item import Item
 from csteer.pictures.view import View
+from csteer.provenance import Provenance
 from csteer.report import plots
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
+from csteer.verdict.record import SweptCell, Verdict
 
 EXAMPLES = 4  # of fixed answers, and of broken ones
 REWRITES = 8
+THUMBNAILS = 4  # of one video
 Rows = Sequence[Mapping[str, Any]]
 
 
 def report_page(
-    verdict: Mapping[str, Any],
-    provenance: Mapping[str, Any],
+    verdict: Verdict,
+    provenance: Provenance,
     test: Sequence[Item],
     outcomes: Sequence[Outcome],
     show: Callable[[Item], View],
@@ -40,7 +44,7 @@ def report_page(
         headline=words.headline(verdict),
         remarks=words.remarks(verdict),
         arms_plot=_data_url(plots.arms(verdict), "png"),
-        heat_maps=_heat_maps(verdict["sweep"]),
+        heat_maps=_heat_maps(verdict.sweep),
         examples={name: _examples(test, outcomes, show, sign) for name, sign in (("Fixed", 1), ("Broken", -1))},
         histogram=graded and _data_url(plots.score_histogram(graded), "png"),
         rollouts={"scored": len(graded), "unscored": len(scores) - len(graded), "rewritten": len(rewrites)},
@@ -48,16 +52,16 @@ def report_page(
     )
 
 
-def _heat_maps(sweep: Rows) -> list[dict[str, Any]]:
+def _heat_maps(sweep: Sequence[SweptCell]) -> list[dict[str, Any]]:
     maps: dict[str, dict[str, Any]] = {}
-    largest = max([0.05, *(abs(row["gain"] or 0) for row in sweep)])
+    largest = max([0.05, *(abs(row.gain or 0) for row in sweep)])
     for row in sweep:
-        title = f"{' + '.join(row['sites'])} ({row['kind']})"
+        title = f"{' + '.join(row.sites)} ({row.kind})"
         table = maps.setdefault(title, {"title": title, "cells": {}, "n": 0})
-        gain = row["gain"] or 0
+        gain = row.gain or 0
         shade = f"rgba({'31,99,181' if gain > 0 else '200,85,27'},{0.6 * abs(gain) / largest:.2f})"
-        table["cells"].setdefault(row["strength"], {})[", ".join(map(str, row["layers"]))] = {**row, "shade": shade}
-        table["n"] = max(table["n"], row["n"])
+        table["cells"].setdefault(row.strength, {})[", ".join(map(str, row.layers))] = {**vars(row), "shade": shade}
+        table["n"] = max(table["n"], row.n)
     return list(maps.values())
 
 
@@ -75,7 +79,8 @@ def _examples(test: Sequence[Item], outcomes: Sequence[Outcome], show: Callable[
 
 def _thumbnails(view: View) -> list[str]:
     urls = []
-    for picture in view.pictures[:: -(-len(view.pictures) // 4)]:
+    stride = math.ceil(len(view.pictures) / THUMBNAILS)
+    for picture in view.pictures[::stride]:
         picture.thumbnail((420, 420))
         picture.save(encoded := io.BytesIO(), "JPEG", quality=85)
         urls.append(_data_url(encoded.getvalue(), "jpeg"))

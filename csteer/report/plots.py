@@ -10,18 +10,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL.Image import Image
 
+from csteer.verdict.record import SweptCell, Verdict
+
 BLUE, GREY, ORANGE = "#1f63b5", "#7a828c", "#c8551b"
 GAIN = "points over the baseline, with 95% interval"
 
 
-def arms(verdict: Mapping[str, Any]) -> bytes:
-    shown = {name: arm for name, arm in verdict["arms"].items() if name != "baseline"}
+def arms(verdict: Verdict) -> bytes:
+    shown = {name: arm for name, arm in verdict.arms.items() if name != "baseline"}
     figure = Figure((7.5, 0.9 + 0.36 * len(shown)), layout="constrained")
     axes = _plain(figure.subplots())
     for row, (name, arm) in enumerate(shown.items()):
         color = BLUE if name == "steered" else GREY
-        axes.plot(100 * np.array(arm["interval"]), [row, row], color=color, linewidth=2.5)
-        axes.plot(100 * arm["gain"], row, "o", color=color, markersize=8)
+        axes.plot(100 * np.array(arm.interval), [row, row], color=color, linewidth=2.5)
+        axes.plot(100 * arm.gain, row, "o", color=color, markersize=8)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set(yticks=range(len(shown)), yticklabels=list(shown), ylim=(len(shown) - 0.5, -0.5), xlabel=GAIN)
     return _png(figure)
@@ -36,15 +38,15 @@ def score_histogram(scores: Sequence[float]) -> bytes:
     return _png(figure)
 
 
-def gains(verdicts: Mapping[str, Mapping[str, Any]], varied: str, joined: bool) -> bytes:
+def gains(verdicts: Mapping[str, Mapping[str, Verdict]], varied: str, joined: bool) -> bytes:
     """A panel for each dataset, with each variant's gain on test."""
     figure, panels = _panels(verdicts)
     for axes, variants in zip(panels, verdicts.values(), strict=True):
         places, results = range(len(variants)), list(variants.values())
-        low, high = 100 * np.array([result["interval"] for result in results]).T
+        low, high = 100 * np.array([result.interval for result in results]).T
         axes.vlines(places, low, high, color=BLUE, linewidth=2.5)
         for arm, style, color in (("steered", "o-" if joined else "o", BLUE), ("random", "x", ORANGE)):
-            axes.plot(places, [100 * result["arms"][arm]["gain"] for result in results], style, color=color, label=arm)
+            axes.plot(places, [100 * result.arms[arm].gain for result in results], style, color=color, label=arm)
         axes.set(
             xticks=places, xticklabels=list(variants), xlim=(-0.5, len(variants) - 0.5), xlabel=varied, ylabel=GAIN
         )
@@ -52,13 +54,13 @@ def gains(verdicts: Mapping[str, Mapping[str, Any]], varied: str, joined: bool) 
     return _png(figure)
 
 
-def layer_curves(sweeps: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
+def layer_curves(sweeps: Mapping[str, Sequence[SweptCell]]) -> bytes:
     figure, panels = _panels(sweeps)
     for axes, sweep in zip(panels, sweeps.values(), strict=True):
         curves: dict[str, list[tuple[int, float]]] = {}
         for row in sweep:
-            name = f"{'+'.join(row['sites'])} x {row['strength']:g}"
-            curves.setdefault(name, []).append((row["layers"][0], 100 * (row["gain"] or 0)))
+            name = f"{'+'.join(row.sites)} x {row.strength:g}"
+            curves.setdefault(name, []).append((row.layers[0], 100 * (row.gain or 0)))
         for name, curve in sorted(curves.items()):
             axes.plot(*zip(*sorted(curve), strict=True), "o-", markersize=3, label=name)
         axes.set(xlabel="layer", ylabel="points over the baseline, on dev")

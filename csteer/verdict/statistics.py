@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import stats
 
 from csteer.errors import UserError
+from csteer.verdict.record import Interval, Result
 
-Result = Literal["helps", "hurts", "no-effect-shown"]
 RESAMPLES = 9999
 FEWEST_CHANGED = 6  # five pictures all change for the better by luck more often than 2.5% of the time
 PLAUSIBLE_GAIN = 0.05
@@ -25,7 +24,7 @@ class Comparison:
     pictures: int
     before: float
     after: float
-    interval: tuple[float, float]  # 95%, of after minus before
+    interval: Interval  # of after minus before
     won: int
     lost: int
     needed: int  # questions that would show a plausible gain

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from csteer.items.item import Item, Kind
 from csteer.models.query import ChoiceStyle
 from csteer.plan import Plan
 from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Ask, Outcome, main_arms
 from csteer.verdict.prior import with_prior
+from csteer.verdict.record import SweptCell
 from csteer.verdict.split import Split
 from csteer.verdict.tuning import Grid, tune
 
@@ -16,7 +16,7 @@ from csteer.verdict.tuning import Grid, tune
 @dataclass
 class Trial:
     plans: dict[Kind, Plan] = field(default_factory=dict)
-    sweep: list[dict[str, Any]] = field(default_factory=list)
+    sweep: list[SweptCell] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # on test
 
 
@@ -37,7 +37,7 @@ def run_trial(
         if isinstance(given := grid_or_plan(kind), list):
             tuned = tune(given, dev, ask, prune)
             plan, on_dev = tuned.plan, tuned.outcomes
-            trial.sweep += [{"kind": kind, **row} for row in tuned.sweep]
+            trial.sweep += tuned.sweep
         else:
             plan, on_dev = given, ask(dev, [BASELINE]) if kind == "choices" else []
         trial.plans[kind] = plan

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 from csteer.items.item import Item, Kind
 from csteer.plan import Mode, Plan, Site, edits_at, site_groups
 from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, scores_by_arm
+from csteer.verdict.record import SweptCell
 
 AUTO_LAYERS = 8
 FIRST_CUT = 32  # questions asked before any cell is dropped
@@ -21,6 +22,7 @@ class Cell:
     sites: tuple[Site, ...]
     layers: tuple[int, ...]
     strength: float
+    kind: Kind
 
     @property
     def edits(self) -> Plan:
@@ -33,7 +35,7 @@ Grid = list[list[Cell]]  # the candidates for each edit in turn
 @dataclass(frozen=True)
 class Tuned:
     plan: Plan
-    sweep: list[dict[str, Any]]
+    sweep: list[SweptCell]
     outcomes: list[Outcome]  # of the baseline, and of the Plan as the arm "steered"
 
 
@@ -50,19 +52,19 @@ def mode_grid(
     else:
         choices = [list(dict.fromkeys(layers))] * len(groups)
     return [
-        [Cell(sites, (layer,), strength) for layer in among for strength in _mildest_first(strengths)]
+        [Cell(sites, (layer,), strength, kind) for layer in among for strength in _mildest_first(strengths)]
         for sites, among in zip(groups, choices, strict=True)
     ]
 
 
-def fixed_grid(sites: Sequence[Site], layers: Sequence[int], strengths: Sequence[float]) -> Grid:
-    return [[Cell(tuple(sites), tuple(layers), strength) for strength in _mildest_first(strengths)]]
+def fixed_grid(kind: Kind, sites: Sequence[Site], layers: Sequence[int], strengths: Sequence[float]) -> Grid:
+    return [[Cell(tuple(sites), tuple(layers), strength, kind) for strength in _mildest_first(strengths)]]
 
 
 def tune(grid: Grid, items: Sequence[Item], ask: Ask, prune: bool) -> Tuned:
     """With no Items, each edit is its first candidate."""
     plan: Plan = ()
-    sweep: list[dict[str, Any]] = []
+    sweep: list[SweptCell] = []
     outcomes: list[Outcome] = []
     best = ""
     for cells in grid:
@@ -108,7 +110,6 @@ def _merits(outcomes: Sequence[Outcome], items: Sequence[Item]) -> dict[str, tup
     return {arm: (fmean(score for score, _ in rows), fmean(share for _, share in rows)) for arm, rows in by_arm.items()}
 
 
-def _row(cell: Cell, scores: dict[str, float], baseline: dict[str, float], chosen: bool) -> dict[str, Any]:
+def _row(cell: Cell, scores: dict[str, float], baseline: dict[str, float], chosen: bool) -> SweptCell:
     gains = [score - baseline[item] for item, score in scores.items() if item in baseline]
-    place = {"sites": list(cell.sites), "layers": list(cell.layers), "strength": cell.strength}
-    return place | {"n": len(gains), "gain": fmean(gains) if gains else None, "chosen": chosen}
+    return SweptCell(**vars(cell), n=len(gains), gain=fmean(gains) if gains else None, chosen=chosen)

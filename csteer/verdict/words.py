@@ -1,9 +1,7 @@
 """A verdict in plain words."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from csteer.plan import describe_plan, plan_from_json
+from csteer.plan import describe_plan
+from csteer.verdict.record import Interval, Verdict
 
 _OPENINGS = {"helps": "The vectors help", "hurts": "The vectors hurt", "no-effect-shown": "No effect was shown"}
 _CONTROLS = {
@@ -17,56 +15,55 @@ def points(share: float) -> str:
     return f"{100 * share:+.1f}"
 
 
-def interval_text(interval: list[float]) -> str:
+def interval_text(interval: Interval) -> str:
     return f"{points(interval[0])} to {points(interval[1])}"
 
 
-def headline(verdict: Mapping[str, Any]) -> str:
+def headline(verdict: Verdict) -> str:
     return (
-        f"{_OPENINGS[verdict['result']]}: on {verdict['n']} held-out questions the score went from "
-        f"{verdict['baseline']:.1%} to {verdict['steered']:.1%} "
-        f"({points(verdict['steered'] - verdict['baseline'])} points, "
-        f"95% interval {interval_text(verdict['interval'])})."
+        f"{_OPENINGS[verdict.result]}: on {verdict.n} held-out questions the score went from "
+        f"{verdict.baseline:.1%} to {verdict.steered:.1%} "
+        f"({points(verdict.steered - verdict.baseline)} points, "
+        f"95% interval {interval_text(verdict.interval)})."
     )
 
 
-def remarks(verdict: Mapping[str, Any]) -> list[str]:
-    lines = [f"{verdict['won']} answers were won and {verdict['lost']} lost."]
-    for kind, edits in verdict["plans"].items():
+def remarks(verdict: Verdict) -> list[str]:
+    lines = [f"{verdict.won} answers were won and {verdict.lost} lost."]
+    for kind, plan in verdict.plans.items():
         asked = "choice" if kind == "choices" else "open"
-        lines.append(f"Plan for {asked} questions: {describe_plan(plan_from_json(edits))}.")
-    for kind in dict.fromkeys(row["kind"] for row in verdict["sweep"] if row["chosen"] and not row["n"]):
+        lines.append(f"Plan for {asked} questions: {describe_plan(plan)}.")
+    for kind in dict.fromkeys(row.kind for row in verdict.sweep if row.chosen and not row.n):
         lines.append(f"No {kind} question fell to dev, so that Plan is an untuned first guess; raise evaluate.size.")
     lines += [
-        f"The Plan for {kind} comes from an earlier version and was not tested here."
-        for kind in verdict.get("inherited", ())
+        f"The Plan for {kind} comes from an earlier version and was not tested here." for kind in verdict.inherited
     ]
-    for name in verdict["not_above"]:
-        lines.append(f"The steered model does not beat {_CONTROLS[name]} ({name}, {verdict['controls'][name]:.1%}).")
-    if not verdict["not_above"]:
+    for name in verdict.not_above:
+        lines.append(f"The steered model does not beat {_CONTROLS[name]} ({name}, {verdict.controls[name]:.1%}).")
+    if not verdict.not_above:
         lines.append("It scores above every control.")
-    if verdict["result"] == "no-effect-shown" and verdict["needed"] > verdict["n"]:
+    if verdict.result == "no-effect-shown" and verdict.needed > verdict.n:
         lines.append(
-            f"The test set is too small to show a gain of 5 points; about {verdict['needed']} test questions would."
+            f"The test set is too small to show a gain of 5 points; about {verdict.needed} test questions would."
         )
-    if verdict["dropped"]:
+    if verdict.dropped:
         lines.append(
-            f"{verdict['dropped']} evaluation questions were dropped for sharing an image or group with the sample."
+            f"{verdict.dropped} evaluation questions were dropped for sharing an image or group with the sample."
         )
     else:
         lines.append("No evaluation question was dropped for sharing an image with the sample.")
-    if verdict["unscored"]:
-        lines.append(f"{verdict['unscored']} answers could not be graded and are left out.")
-    if picked := verdict.get("picked_on_test"):
+    if verdict.unscored:
+        lines.append(f"{verdict.unscored} answers could not be graded and are left out.")
+    if picked := verdict.picked_on_test:
         lines.append(
-            f"Picked on test, as in the paper, and so flattering: {picked['baseline']:.1%} to {picked['steered']:.1%} "
-            f"on all {picked['n']} questions."
+            f"Picked on test, as in the paper, and so flattering: {picked.baseline:.1%} to {picked.steered:.1%} "
+            f"on all {picked.n} questions."
         )
     return lines
 
 
-def next_step(verdict: Mapping[str, Any], design: str, uri: str) -> str:
-    if verdict["result"] == "helps" and not verdict["not_above"] and design != "random":
+def next_step(verdict: Verdict, design: str, uri: str) -> str:
+    if verdict.result == "helps" and not verdict.not_above and design != "random":
         return f"Next, use it: csteer ask MEDIA QUESTION --box X0,Y0,X1,Y1 --choice A --choice B --vectors {uri}"
     if design != "fitted":
         return "Next, try the design that optimises the vectors: csteer build --set vectorize.design=fitted"

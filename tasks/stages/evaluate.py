@@ -1,5 +1,5 @@
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -10,13 +10,15 @@ from csteer.judge import prompt_name
 from csteer.models.query import QUERY_PROMPTS
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
+from csteer.provenance import Fitted
 from csteer.tasks.asking import asking, reminder_of
 from csteer.tasks.build import Build
 from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.vectors import VectorSet
+from csteer.verdict.record import Verdict
 from csteer.verdict.split import Split, split_items
-from csteer.verdict.summary import Verdict, summarize, summarize_picked_on_test
+from csteer.verdict.summary import summarize, summarize_picked_on_test
 from csteer.verdict.trial import Trial, pick_on_all, run_trial
 from csteer.verdict.tuning import Grid, fixed_grid, mode_grid
 
@@ -34,25 +36,27 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluat
     settings, items = build.config.evaluate, build.items("evaluate")
     for modality in {item.modality for item in items}:
         vector_set.check_modality(modality)
-    split = split_items(items, vector_set.provenance["sample_ids"])
-    ask, grid = asking(build, vector_set.vectors), partial(grid_for, build, vector_set.provenance.get("fitted"))
+    split = split_items(items, vector_set.provenance.sample_ids)
+    ask, grid = asking(build, vector_set.vectors), partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
     trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
-    verdict = summarize(trial, split) | {"dataset": settings.dataset, "vectors": digest(vector_set.vectors)}
-    if "open" in trial.plans:
-        verdict["judge"] = build.config.judge.name
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
-    if picked:
-        verdict["picked_on_test"] = summarize_picked_on_test(picked)
+    verdict = replace(
+        summarize(trial, split),
+        dataset=settings.dataset,
+        vectors=digest(vector_set.vectors),
+        judge=build.config.judge.name if "open" in trial.plans else None,
+        picked_on_test=summarize_picked_on_test(picked) if picked else None,
+    )
     return Evaluation(verdict, split, trial, picked)
 
 
-def grid_for(build: Build, fitted: dict[str, Any] | None, kind: Kind) -> Grid:
+def grid_for(build: Build, fitted: Fitted | None, kind: Kind) -> Grid:
     settings = build.config.evaluate
     if fitted:
-        sites = [edit.site for edit in plan_for_kind(edits_at(fitted["sites"], [0], 1.0), kind)]
-        return fixed_grid(sites, fitted["layers"], settings.strengths)
+        sites = [edit.site for edit in plan_for_kind(edits_at(fitted.sites, [0], 1.0), kind)]
+        return fixed_grid(kind, sites, fitted.layers, settings.strengths)
     return mode_grid(settings.mode, kind, settings.layers, settings.strengths, build.checkpoint.layers)
 
 
@@ -61,7 +65,7 @@ def write_evaluation(
 ) -> None:
     from csteer.report.page import report_page  # matplotlib takes a second to import
 
-    write_json(output / "verdict.json", evaluation.verdict)
+    write_json(output / "verdict.json", evaluation.verdict.to_json())
     write_jsonl(output / "predictions.jsonl", _predictions(evaluation.split.test, evaluation.held_out))
     show = partial(
         render, style=build.config.marks, seen=build.checkpoint.family.seen_size, frames=build.config.model.frames
@@ -76,7 +80,7 @@ def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
     vector_set = VectorSet.open(inputs["vectorize"], source="the vector set")
     evaluation = evaluate_vectors(build, vector_set, tune=True)
     write_evaluation(build, vector_set, evaluation, output, inputs)
-    return Counts(evaluation.verdict["n"], evaluation.verdict["unscored"])
+    return Counts(evaluation.verdict.n, evaluation.verdict.unscored)
 
 
 def _predictions(items: Sequence[Item], trial: Trial) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from csteer.items.item import Item
 from csteer.items.records import read_items
 from csteer.models.query import QUERY_PROMPTS
 from csteer.pictures.identity import all_content_ids
+from csteer.provenance import Provenance
 from csteer.tasks.build import Build
 from csteer.tasks.fit import fit
 from csteer.tasks.shards import by_picture, in_shards
@@ -40,23 +42,23 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
     if not np.isfinite(vectors).all():
         raise UserError("the hidden states overflowed; set model.dtype to bfloat16 or float32")
     judged = any(rollouts.get(item.id) for item in items)
-    provenance = {
-        "design": design,
-        "model": build.resolved_params()["model"] | {"device": "auto"},
-        "marks": vars(config.marks),
-        "query_prompts": dict(build.setup.prompts),
-        "modality": sample[0].modality,
-        "data_size": len(pictures),
-        "pairs": pairs,
-        "judge": config.judge.name if judged else "none",
-        "rewriter": config.rewrite.name if judged and build.design.reads == "rewrite" else "none",
-        "prompt_hashes": {name: digest(build.prompts[name]) for name in _prompts_used(build)},
-        "seed": config.seed,
+    provenance = Provenance(
+        design=design,
+        model=replace(build.setup.model, id=config.model.id, device="auto"),
+        marks=vars(config.marks),
+        query_prompts=dict(build.setup.prompts),
+        modality=sample[0].modality,
+        data_size=len(pictures),
+        pairs=pairs,
+        judge=config.judge.name if judged else "none",
+        rewriter=config.rewrite.name if judged and build.design.reads == "rewrite" else "none",
+        prompt_hashes={name: digest(build.prompts[name]) for name in _prompts_used(build)},
+        seed=config.seed,
         **how,
-        "code": _code_digest(),
-        "libraries": {name: version(name) for name in LIBRARIES},
-        "sample_ids": sorted(all_content_ids(sample)),
-    }
+        code=_code_digest(),
+        libraries={name: version(name) for name in LIBRARIES},
+        sample_ids=sorted(all_content_ids(sample)),
+    )
     VectorSet(random_like(vectors, config.seed + 1) if design == "random" else vectors, provenance).save(output)
     return Counts(pairs)
 

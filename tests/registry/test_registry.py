@@ -88,7 +88,7 @@ def test_a_moved_and_cleaned_workspace_still_has_its_versions(new_workspace, tmp
         assert "a build is running" in workspace.error("clean")
     workspace.run("clean")
     assert not list(workspace.root.glob("work/s*/*"))
-    assert open_vectors(result["uri"], workspace.root).verdict == result["verdict"]
+    assert open_vectors(result["uri"], workspace.root).verdict.to_json() == result["verdict"]
     assert workspace.json("reproduce", result["uri"])["identical"]
 
 

@@ -10,8 +10,10 @@ from PIL import Image
 from csteer.files import read_json
 from csteer.items.item import Item
 from csteer.pictures.view import View
+from csteer.provenance import Provenance
 from csteer.report.page import report_page
 from csteer.verdict.arms import Outcome
+from csteer.verdict.record import Verdict
 
 HOSTILE = "<script>document.title='ran'</script><b id=\"injected\">"
 
@@ -30,8 +32,8 @@ def page(built):
     rewrites = [{"item": "a", "score": 0.2, "text": f"[1] is red {HOSTILE}", "rewrite": f"[1] is blue {HOSTILE}"}]
     provenance = read_json(built.root / "data/vectors/vectors.json")
     return report_page(
-        verdict,
-        provenance,
+        Verdict.from_json(verdict),
+        Provenance.from_json(provenance),
         [fixed, replace(fixed, id="broken")],
         outcomes,
         lambda _: View((Image.new("RGB", (9, 9)),), True),

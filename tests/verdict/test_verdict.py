@@ -11,6 +11,7 @@ from csteer.pictures.identity import content_ids
 from csteer.plan import Edit
 from csteer.verdict.arms import BASELINE, Arm, Outcome, choose, scores_by_arm
 from csteer.verdict.champion import why_not_champion
+from csteer.verdict.record import Part
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare
 from csteer.verdict.summary import is_repeating, summarize
@@ -94,9 +95,9 @@ def test_the_plan_is_chosen_on_dev_edit_by_edit_and_test_is_asked_once():
     on_test = {key: count for key, count in asked.items() if int(key[0]) >= 128}
     assert trial.plans == {"open": best}
     assert set(on_test.values()) == {1} and {arm for _, arm in on_test} == {"baseline", "steered", "random", "reminder"}
-    assert Counter(row["n"] for row in trial.sweep) == {32: 12, 64: 6, 128: 6}
+    assert Counter(row.n for row in trial.sweep) == {32: 12, 64: 6, 128: 6}
     verdict = summarize(trial, split)
-    assert (verdict["result"], verdict["controls"]["prior"], verdict["arms"]["steered"]["empty"]) == ("helps", None, 40)
+    assert (verdict.result, verdict.controls["prior"], verdict.arms["steered"].empty) == ("helps", None, 40)
     assert why_not_champion(verdict, "rewrite") is None and "control" in why_not_champion(verdict, "random")
 
 
@@ -111,8 +112,8 @@ def test_a_gain_that_an_answer_prior_matches_makes_no_champion():
         ]
 
     verdict = summarize(run_trial(split, ask, lambda _: GRID, "text"), split)
-    assert (verdict["result"], verdict["won"], verdict["lost"], verdict["not_above"]) == ("helps", 70, 10, ["prior"])
-    assert verdict["by_category"] == {"odd": {"n": 40, "baseline": 0.0, "steered": 1.0}}
+    assert (verdict.result, verdict.won, verdict.lost, verdict.not_above) == ("helps", 70, 10, ["prior"])
+    assert verdict.by_category == {"odd": Part(40, 0.0, 1.0)}
     assert "prior" in why_not_champion(verdict, "fitted") and "does not beat" in " ".join(remarks(verdict))
 
 
@@ -125,9 +126,9 @@ def test_an_ungraded_answer_is_left_out_and_a_small_test_says_what_it_needs():
         ]
 
     verdict = summarize(run_trial(split, ask, lambda _: GRID, "text"), split)
-    assert (verdict["n"], verdict["steered"], verdict["unscored"]) == (19, 0.5, 1)
+    assert (verdict.n, verdict.steered, verdict.unscored) == (19, 0.5, 1)
     said = " ".join(remarks(verdict))
-    assert f"about {verdict['needed']} test questions" in said and "untuned" in said
+    assert f"about {verdict.needed} test questions" in said and "untuned" in said
 
 
 def test_marker_only_is_refused_for_choices():
