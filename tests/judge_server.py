@@ -63,12 +63,12 @@ class JudgeServer:
     With `key`, chat requests need it; as in llama.cpp, /models does not.
     """
 
-    def __init__(self, reply=default_reply, key=None):
+    def __init__(self, reply=default_reply, key=None, port=0):
         self.key = key
         self.reply = reply
         self.requests = []
         self.models = Response({"data": [{"id": MODEL}]})
-        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http = _Server(("127.0.0.1", port), _Handler)
         self._http.owner = self
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
 

@@ -1,0 +1,79 @@
+"""What release 0.1.0 stored, recorded by record.py with the real SmolVLM-256M."""
+
+import base64
+import json
+import tarfile
+import urllib.request
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from csteer.judge import open_judge
+from csteer.prompts import load_prompts
+from csteer.registry.versions import open_vectors
+from csteer.tasks.stages.score import cases_of
+from tests.judge_server import JudgeServer
+from tests.servers import free_port, serving
+from tests.stored.record import JUDGE_PORT, QUESTION, REGIONS
+from tests.workspaces import Workspace
+
+CHAMPION = "models:/demo@champion"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    with tarfile.open(Path(__file__).parent / "format-1/workspace.tar.xz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    workspace = Workspace(tmp_path / "old")
+    workspace.spawn("git", "init")
+    return workspace
+
+
+def test_the_registry_its_champion_and_the_export_open_whole(workspace, tmp_path):
+    (version,) = workspace.versions()
+    assert version["aliases"] == ["champion"] and "models:/demo/1" in workspace.run("vectors", "list")
+    for vectors in (CHAMPION, "export", "data"):
+        vector_set = open_vectors(vectors, workspace.root)
+        assert vector_set.vectors.shape == (30, 576) and vector_set.plans.keys() == {"choices", "open"}
+        assert "rewrite" in workspace.run("vectors", "show", vectors)
+    assert workspace.json("vectors", "import", "export", "--name", "imported")["new"]
+    for number, vectors in enumerate([CHAMPION, "models:/imported/1"]):
+        workspace.run("vectors", "export", vectors, tmp_path / str(number))
+        assert workspace.files(tmp_path / str(number)) == workspace.files("export")
+
+
+def test_the_judges_replies_are_not_paid_for_again(workspace):
+    scored, rewritten, sample = workspace.rows("scores.jsonl"), workspace.rows("rewrites.jsonl"), "data/samples"
+    with JudgeServer(port=JUDGE_PORT) as server:
+        prompts, cache = load_prompts(workspace.root / "prompts"), workspace.root / "judge-cache.db"
+        with closing(open_judge(server.settings(), prompts, cache)) as judge:
+            grades = judge.score(cases_of(scored, workspace.root / sample))
+            rewrites = judge.rewrite(cases_of(rewritten, workspace.root / sample))
+    assert rewritten and not server.requests
+    assert [grade.score for grade in grades] == [row["score"] for row in scored]
+    assert [rewrite.text for rewrite in rewrites] == [row["rewrite"] for row in rewritten]
+
+
+@pytest.mark.system
+def test_the_workspace_takes_a_new_build_and_the_export_answers(workspace, prefect_server):
+    with JudgeServer(port=JUDGE_PORT):
+        result = workspace.edit(rollout={"count": 4}).json("build")
+    assert result["version"] == 2 and [version["aliases"] for version in workspace.versions()] == [["champion"], []]
+    asked = ["pictures/shelf-1.png", QUESTION.format(1), "--regions", json.dumps(REGIONS), "--vectors", "export"]
+    answer = workspace.json("ask", *asked, "--choice", "Red", "--choice", "Green")
+    assert answer["answer"] == "Red" and answer["steered_tokens"]
+
+
+@pytest.mark.system
+def test_the_champion_is_served(workspace, tmp_path):
+    workspace.versions()  # mends the registry's paths, since the workspace has moved
+    port, image = free_port(), base64.b64encode((workspace.root / "pictures/shelf-1.png").read_bytes()).decode()
+    inputs = {"image": image, "regions": REGIONS, "question": QUESTION.format(1), "choices": ["Red", "Green"]}
+    command = ["mlflow", "models", "serve", "-m", CHAMPION, "--env-manager", "local", "--port", port]
+    with serving(command, tmp_path / "log", f"http://127.0.0.1:{port}/ping", cwd=workspace.root):
+        body, headers = json.dumps({"inputs": inputs}).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, headers)
+        with urllib.request.urlopen(request) as reply:
+            answer = json.load(reply)["predictions"]
+    assert answer["answer"] == "Red" and answer["steered_tokens"]
