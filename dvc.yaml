@@ -79,7 +79,7 @@ stages:
     - seed
     - model
     - marks
-    - judge
     - evaluate
+    - judge
     outs:
     - data/evaluation

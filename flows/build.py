@@ -1,6 +1,5 @@
 """The main job: seven stages, then DVC, then MLflow."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -9,12 +8,12 @@ from csteer.files import read_json
 from csteer.flows.dvc_files import require_dvc
 from csteer.flows.gate import register
 from csteer.flows.pipeline import as_task, run_stages, running
-from csteer.flows.publish import build_key, publish, sources_digest
+from csteer.flows.planned import Planned, handed_over
+from csteer.flows.publish import build_key, publish
 from csteer.flows.summary import post_summary
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
 from csteer.registry.versions import assembled
-from csteer.tasks.build import Build
 from csteer.tasks.preflight import preflight
 from csteer.tasks.stages import all_cached
 from csteer.verdict.record import Verdict
@@ -28,9 +27,9 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
         config: The workspace's parameter file.
         overrides: Settings for this run alone, such as "vectorize.design=fitted".
     """
-    build = Build.open(config, overrides or ())
+    planned = handed_over.get() or Planned.open(config, overrides or ())
+    build = planned.build
     require_dvc(build.workspace.root)
-    sources = sources_digest(build) if not overrides and Path(config).name == "params.yaml" else None
     with running(build), open_registry(build.workspace.root, create=True) as registry:
         preflight(build, call_judges=not all_cached(build))
         params = build.resolved_params()
@@ -40,7 +39,7 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
             log_verdict(
                 registry, run_id, verdict, {f"count.{name}": done.counts.made for name, done in finished.items()}
             )
-            published = as_task("publish", publish, build, finished, sources)
+            published = as_task("publish", publish, build, finished, planned.sources)
             record = {
                 "key": build_key(finished),
                 "params": params,

@@ -17,7 +17,7 @@ from csteer.registry.store import open_registry
 from csteer.registry.versions import RECORD, assembled, read_record, read_version, version_folder
 from csteer.tasks.build import Build
 from csteer.tasks.preflight import check_evaluation_settings
-from csteer.tasks.stages.evaluate import Evaluation, evaluate_vectors, evaluation_settings, write_evaluation
+from csteer.tasks.stages.evaluate import STAGE, Evaluation, evaluate_vectors, write_evaluation
 from csteer.tasks.stored import build_for, shows_as_built
 from csteer.vectors import VectorSet
 from csteer.verdict.record import Verdict
@@ -80,7 +80,7 @@ def _record(build: Build, folder: Path, source: str, verdict: Verdict) -> dict[s
         if (folder / RECORD).exists()
         else {"params": params, "prompts": dict(build.prompts), "dvc": []}
     )
-    key = digest([verdict.vectors, verdict.plans, evaluation_settings(build)])
+    key = digest([verdict.vectors, verdict.plans, STAGE.settings(build)])
     tuned = {"parent": parent.get("key"), "seed": params["seed"], "judge": params["judge"]}
     own = {"name": params["name"], "evaluate": params["evaluate"]}
     return parent | {"key": key, "params": parent["params"] | own, "tuned": tuned}

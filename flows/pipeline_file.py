@@ -54,10 +54,11 @@ def _definition(stage: Stage, build: Build, params: dict[str, Any], with_data: b
         os.path.relpath(path, root) if path.is_relative_to(root) else str(path)
         for path in watched_files(stage, build, with_data)
     ]
+    keys = dict.fromkeys(key for need in stage.needs for key in need.params)
     definition = {
         "cmd": f"csteer stage {stage.name}",
         "deps": [*(f"data/{STAGES[name].output}" for name in stage.inputs), *watched],
-        "params": [key for key in stage.sections if _has(params, key)],
+        "params": [key for key in keys if _has(params, key)],
         "outs": [f"data/{stage.output}"],
     }
     return {key: value for key, value in definition.items() if value}

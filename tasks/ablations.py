@@ -11,7 +11,7 @@ from csteer.plan import Mode, describe_plan
 from csteer.report import plots
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config
-from csteer.tasks.shards import by_picture
+from csteer.tasks.shards import JOBS, by_picture
 from csteer.vectors import VectorSet
 from csteer.verdict.record import Verdict
 from csteer.verdict.words import interval_text, points
@@ -76,8 +76,9 @@ def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
     suitable = [item for item in build.items("evaluate") if item.kind == kind and len(item.images) == 1]
     if not (items := [picture[0] for picture in by_picture(suitable)[:ATTENTION_PICTURES]]):
         return None
-    how = {"vectors": vector_set.vectors, "plan": plan, "general_question": build.prompts["general-question"]}
-    (maps,) = map(safetensors.numpy.load, build.run([build.job("attention_maps", items, **how)]))
+    general = build.prompts["general-question"]
+    job = build.job(JOBS.attention_maps, items, vectors=vector_set.vectors, plan=plan, general_question=general)
+    (maps,) = map(safetensors.numpy.load, build.run([job]))
     pictures = [render(item, build.config.marks, build.checkpoint.family.seen_size).pictures[0] for item in items]
     return plots.attention(
         [(item.question, picture, maps[item.id]) for item, picture in zip(items, pictures, strict=True)]

@@ -92,9 +92,6 @@ class Build:
     def judge(self, settings: JudgeSettings) -> AbstractContextManager[Judge]:
         return closing(open_judge(settings, self.prompts, self.workspace.judge_cache))
 
-    def judge_identity(self, settings: JudgeSettings, prompts: Sequence[str]) -> list[Any]:
-        return [settings.identity(), [self.prompts[name] for name in prompts if settings.prompts_used]]
-
     def progress(self, label: str, total: int) -> Any:
         return progress_bar(label, total, self.listener)
 

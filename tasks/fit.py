@@ -16,7 +16,7 @@ from csteer.pictures.identity import side_key
 from csteer.plan import Site, edits_at
 from csteer.provenance import Fitted
 from csteer.tasks.build import Build
-from csteer.tasks.shards import by_picture, in_shards
+from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.vectors import Vectors
 
 BATCH = 8  # positive sides per step
@@ -49,12 +49,14 @@ def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Vectors,
         while chunk := list(islice(batches, ROUND_STEPS)):
             used = list({item.id: item for batch in chunk for item in batch}.values())
             names = [[item.id for item in batch] for batch in chunk]
-            how = {"batches": names, "state": state, "plan": plan, "rate": settings.learning_rate}
-            (result,) = build.run([build.job("fit_round", used, pairing=pairing.only(used), **how)])
+            only, rate = pairing.only(used), settings.learning_rate
+            job = build.job(JOBS.fit_round, used, pairing=only, batches=names, state=state, plan=plan, rate=rate)
+            (result,) = build.run([job])
             state = safetensors.numpy.load(result)
             hardware = state.pop("hardware").tobytes().decode()
             checks = [
-                build.job("fit_loss", s, pairing=pairing.only(s), state=state, plan=plan) for s in in_shards(held_back)
+                build.job(JOBS.fit_loss, s, pairing=pairing.only(s), state=state, plan=plan)
+                for s in in_shards(held_back)
             ]
             steps += len(chunk)
             seen |= {item.id for item in used}

@@ -30,7 +30,7 @@ class _JobNames:
 
 # `JOBS.rollouts` is that function to mypy, and only its name at run time, because its module imports torch.
 if TYPE_CHECKING:
-    import csteer.worker.jobs as JOBS  # noqa: F401
+    import csteer.worker.jobs as JOBS
 else:
     JOBS = _JobNames()
 

@@ -1,13 +1,15 @@
 """What a stage is, and how one is run: once per key, in a scratch folder that appears whole or not at all."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from csteer.files import content_digest, digest, read_json, write_json
 from csteer.tasks.build import Build
+from csteer.tasks.needs import Need
+from csteer.tasks.workspace import OUTPUTS
 
 Inputs = Mapping[str, Path]  # by stage name
 
@@ -21,14 +23,21 @@ class Counts(NamedTuple):
 @dataclass(frozen=True)
 class Stage:
     name: str
-    output: str  # under data/
     counts: str  # what its count is of
     inputs: tuple[str, ...]
-    sections: tuple[str, ...]  # of params.yaml, for DVC
-    settings: Callable[[Build], Any]  # all else that the output depends on
+    needs: tuple[Need, ...]  # all else that the output depends on
     run: Callable[[Build, Inputs, Path], Counts]
-    prompts: Callable[[Build], Sequence[str]] = lambda _: ()
     version: int = 1
+
+    @property
+    def output(self) -> str:
+        return OUTPUTS[self.name]
+
+    def settings(self, build: Build) -> Any:
+        return [need.identity(build) for need in self.needs]
+
+    def prompts(self, build: Build) -> list[str]:
+        return [name for need in self.needs for name in need.prompts(build)]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,15 @@ from csteer.files import content_digest
 from csteer.items.forms import local_path
 
 SCRATCH = ("datasets", "prefixes", "shards", "stages")
-OUTPUTS = ("samples", "rollouts.jsonl", "scores.jsonl", "kept.jsonl", "rewrites.jsonl", "vectors", "evaluation")
+OUTPUTS = {  # under data/, by stage
+    "sample": "samples",
+    "rollout": "rollouts.jsonl",
+    "score": "scores.jsonl",
+    "filter": "kept.jsonl",
+    "rewrite": "rewrites.jsonl",
+    "vectorize": "vectors",
+    "evaluate": "evaluation",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Workspace:
 
     def refuse_outputs(self, paths: Iterable[Path]) -> None:
         """A build replaces its outputs, so no data of the user's may lie there."""
-        outputs = [(self.root / "data" / name).resolve() for name in OUTPUTS]
+        outputs = [(self.root / "data" / name).resolve() for name in OUTPUTS.values()]
         for path in paths:
             if any(map(path.resolve().is_relative_to, outputs)):
                 raise UserError(f"{path} lies where csteer writes its own output; move it to another folder")
@@ -71,7 +79,7 @@ class Workspace:
             raise UserError("a build is running in this workspace; clean when it has ended") from None
 
     def _is_published(self, stage: Path) -> bool:
-        pairs = [(stage / name, self.root / "data" / name) for name in OUTPUTS if stage.suffix != ".partial"]
+        pairs = [(stage / name, self.root / "data" / name) for name in OUTPUTS.values() if stage.suffix != ".partial"]
         return any(a.exists() and b.exists() and content_digest(a) == content_digest(b) for a, b in pairs)
 
     @property

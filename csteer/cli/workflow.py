@@ -1,5 +1,6 @@
 """Commands that make and run a workspace."""
 
+from contextvars import copy_context
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,23 +38,27 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build, evaluate and register a vector set."""
+    from csteer.flows.planned import Planned, handed_over
     from csteer.tasks.preflight import preflight
     from csteer.verdict.record import Verdict
     from csteer.verdict.words import next_step
 
-    planned = prepare_flow(overrides)
-    outlook = preflight(planned, download=False, call_judges=dry_run)
+    prepare_flow(overrides)
+    planned = Planned.open("params.yaml", overrides or ())
+    outlook = preflight(planned.build, download=False, call_judges=dry_run)
     if dry_run:
         return print_json(outlook) if as_json else _print_outlook(outlook)
     from csteer.flows.build import build_vectors
 
-    result = run_as_flow(build_vectors, overrides=overrides)
+    context = copy_context()
+    context.run(handed_over.set, planned)
+    result = context.run(run_as_flow, build_vectors, overrides=overrides)
     if as_json:
         return print_json(result)
     print_verdict(result["verdict"])
     print_registration(result)
     print(f"Report: {Path(result['folder'], 'evaluation', 'report.html')}")
-    print(next_step(Verdict.from_json(result["verdict"]), planned.config.vectorize.design, result["uri"]))
+    print(next_step(Verdict.from_json(result["verdict"]), planned.build.config.vectorize.design, result["uri"]))
 
 
 def _print_outlook(outlook: dict[str, Any]) -> None:

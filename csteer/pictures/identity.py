@@ -1,7 +1,6 @@
 """Which Items show the same thing, whatever their files are called."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
 from csteer.files import content_digest, digest
@@ -37,9 +36,4 @@ def _ids(item: Item, paths: tuple[Path, ...]) -> list[str]:
 def _video_ids(path: Path) -> list[str]:
     if path.is_dir():
         return [picture_id(frame) for frame in frame_files(path)]
-    return [_byte_hash(*file_version(path))]
-
-
-@lru_cache(maxsize=65536)
-def _byte_hash(path: Path, _size: int, _modified: int) -> str:
-    return content_digest(path)
+    return [content_digest(file_version(path)[0])]

@@ -7,13 +7,12 @@ from typing import Any, get_args
 from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
 from csteer.judge import prompt_name
-from csteer.models.query import QUERY_PROMPTS
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
 from csteer.provenance import Fitted
+from csteer.tasks import needs
 from csteer.tasks.asking import asking, reminder_of
 from csteer.tasks.build import Build
-from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.vectors import VectorSet
 from csteer.verdict.record import Verdict
@@ -98,26 +97,16 @@ def _predictions(items: Sequence[Item], trial: Trial) -> Iterator[dict[str, Any]
         yield asked | {"answer": outcome.answer, "score": outcome.score} | extra
 
 
-def _prompts(build: Build) -> list[str]:
-    grading = map(prompt_name, get_args(Rubric)) if build.config.judge.prompts_used else ()
-    return [*QUERY_PROMPTS, "reminder", *grading]
+def _grader(build: Build) -> Any:
+    return any(item.kind == "open" for item in build.items("evaluate")) and build.config.judge.identity()
 
 
-def evaluation_settings(build: Build) -> Any:
-    config, items = build.config, build.items("evaluate")
-    grading = sorted({prompt_name(item.rubric) for item in items if item.kind == "open"})
-    judge = grading and build.judge_identity(config.judge, grading)
-    how = config.evaluate.model_dump(exclude={"path", "size", "questions"})
-    return [build.setup.identity(), how, config.seed, items_digest(items), reminder_of(build), judge]
-
-
-STAGE = Stage(
-    "evaluate",
-    "evaluation",
-    counts="test questions",
-    inputs=("score", "rewrite", "vectorize"),
-    sections=("seed", "model", "marks", "judge", "evaluate"),
-    settings=evaluation_settings,
-    run=evaluate,
-    prompts=_prompts,
+_NEEDS = (
+    needs.setting("seed"),
+    needs.MODEL,
+    needs.Need(("evaluate",), reminder_of, lambda _: ["reminder"]),
+    replace(needs.judge("judge", *map(prompt_name, get_args(Rubric))), value=_grader),
+    needs.setting("evaluate", but=("path", "size", "questions")),
+    needs.items("evaluate"),
 )
+STAGE = Stage("evaluate", "test questions", ("score", "rewrite", "vectorize"), _NEEDS, evaluate)

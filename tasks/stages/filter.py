@@ -1,6 +1,7 @@
 from pathlib import Path
 
 from csteer.files import read_jsonl, write_jsonl
+from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.stage import Counts, Inputs, Stage
 
@@ -12,12 +13,4 @@ def keep_wrong(build: Build, inputs: Inputs, output: Path) -> Counts:
     return Counts(len(kept))
 
 
-STAGE = Stage(
-    "filter",
-    "kept.jsonl",
-    counts="kept",
-    inputs=("score",),
-    sections=("filter",),
-    settings=lambda build: build.config.filter.max_score,
-    run=keep_wrong,
-)
+STAGE = Stage("filter", "kept", ("score",), (needs.setting("filter"),), keep_wrong)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from csteer.files import read_jsonl, write_jsonl
 from csteer.judge import raise_if_too_many_failed
+from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.tasks.stages.score import cases_of
@@ -23,13 +24,5 @@ def rewrite(build: Build, inputs: Inputs, output: Path) -> Counts:
     return Counts(len(changed), len(failures), unchanged=len(rows) - len(changed) - len(failures))
 
 
-STAGE = Stage(
-    "rewrite",
-    "rewrites.jsonl",
-    counts="rewrites",
-    inputs=("sample", "filter"),
-    sections=("judge", "rewrite", "vectorize.design"),
-    settings=lambda build: build.design.reads == "rewrite" and build.judge_identity(build.config.rewrite, ["rewrite"]),
-    run=rewrite,
-    prompts=lambda build: ["rewrite"] if build.config.rewrite.prompts_used else [],
-)
+_WANTED = needs.Need(("vectorize.design",), lambda build: build.design.reads == "rewrite")
+STAGE = Stage("rewrite", "rewrites", ("sample", "filter"), (needs.judge("rewrite", "rewrite"), _WANTED), rewrite)

@@ -2,8 +2,8 @@ from pathlib import Path
 
 from csteer.errors import UserError
 from csteer.items.records import write_items
+from csteer.tasks import needs
 from csteer.tasks.build import Build
-from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import Counts, Inputs, Stage
 
 
@@ -15,12 +15,5 @@ def sample(build: Build, _: Inputs, output: Path) -> Counts:
     return Counts(len(items))
 
 
-STAGE = Stage(
-    "sample",
-    "samples",
-    counts="questions",
-    inputs=(),
-    sections=("seed", "sample", "vectorize.design"),
-    settings=lambda build: items_digest(build.items("sample")),
-    run=sample,
-)
+_KIND = needs.Need(("vectorize.design",), lambda _: None)  # it picks the kind of question, which the Items show
+STAGE = Stage("sample", "questions", (), (needs.items("sample"), _KIND), sample)

@@ -5,6 +5,7 @@ from typing import Any
 from csteer.files import read_jsonl, write_jsonl
 from csteer.items.records import read_items
 from csteer.judge import Case, raise_if_too_many_failed
+from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.stage import Counts, Inputs, Stage
 
@@ -25,13 +26,4 @@ def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
     return [Case(items[row["item"]].question, items[row["item"]].answer, row["text"]) for row in rollouts]
 
 
-STAGE = Stage(
-    "score",
-    "scores.jsonl",
-    counts="rollouts",
-    inputs=("sample", "rollout"),
-    sections=("judge",),
-    settings=lambda build: build.judge_identity(build.config.judge, ["score"]),
-    run=score,
-    prompts=lambda build: ["score"] if build.config.judge.prompts_used else [],
-)
+STAGE = Stage("score", "rollouts", ("sample", "rollout"), (needs.judge("judge", "score"),), score)

@@ -14,12 +14,12 @@ from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_jsonl
 from csteer.items.item import Item
 from csteer.items.records import read_items
-from csteer.models.query import QUERY_PROMPTS
 from csteer.pictures.identity import all_content_ids
 from csteer.provenance import Provenance
+from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.fit import fit
-from csteer.tasks.shards import by_picture, in_shards
+from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.vectors import Vectors, VectorSet, random_like
 
@@ -52,7 +52,7 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
         pairs=pairs,
         judge=config.judge.name if judged else "none",
         rewriter=config.rewrite.name if judged and build.design.reads == "rewrite" else "none",
-        prompt_hashes={name: digest(build.prompts[name]) for name in _prompts_used(build)},
+        prompt_hashes={name: digest(build.prompts[name]) for name in STAGE.prompts(build)},
         seed=config.seed,
         **how,
         code=_code_digest(),
@@ -67,18 +67,13 @@ def _mean_difference(
     build: Build, items: Sequence[Item], pairing: Pairing, pairs: int
 ) -> tuple[Vectors, dict[str, Any]]:
     position = build.config.vectorize.position
-    jobs = [build.job("difference_sum", s, pairing=pairing.only(s), position=position) for s in in_shards(items)]
+    jobs = [build.job(JOBS.difference_sum, s, pairing=pairing.only(s), position=position) for s in in_shards(items)]
     total: Any = np.float32(0)
     hardware = set()
     for shard in map(safetensors.numpy.load, build.run(jobs, "vectorize")):
         total = total + shard["sum"]
         hardware.add(shard["hardware"].tobytes().decode())
     return total / np.float32(pairs), {"position": position, "hardware": ", ".join(sorted(hardware))}
-
-
-def _prompts_used(build: Build) -> list[str]:
-    judges = {"score": build.config.judge, "rewrite": build.config.rewrite}
-    return [*QUERY_PROMPTS, *(name for name, settings in judges.items() if settings.prompts_used)]
 
 
 def _code_digest() -> str:
@@ -88,19 +83,12 @@ def _code_digest() -> str:
     return digest(sorted(map(content_digest, files)))
 
 
-def _settings(build: Build) -> Any:
-    config = build.config
-    judges = [config.judge.name, config.rewrite.name, [build.prompts[name] for name in _prompts_used(build)]]
-    return [build.setup.identity(), config.model.id, config.vectorize.model_dump(), config.seed, judges]
-
-
-STAGE = Stage(
-    "vectorize",
-    "vectors",
-    counts="Pairs",
-    inputs=("sample", "filter", "rewrite"),
-    sections=("seed", "model", "marks", "judge", "rewrite", "vectorize"),
-    settings=_settings,
-    run=vectorize,
-    prompts=_prompts_used,
+_NEEDS = (
+    needs.setting("seed"),
+    needs.MODEL,
+    needs.Need(("model",), lambda build: build.config.model.id),  # the provenance names it, and the judges too
+    needs.judge("judge", "score"),
+    needs.judge("rewrite", "rewrite"),
+    needs.setting("vectorize"),
 )
+STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize)
