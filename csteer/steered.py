@@ -14,8 +14,7 @@ from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Item
 from csteer.items.markers import labels_in
-from csteer.items.records import label_regions
-from csteer.items.regions import Region
+from csteer.items.regions import Region, label_regions
 from csteer.models.checkpoint import inspect_checkpoint
 from csteer.models.engine import Decoded, Engine, Row
 from csteer.models.query import choice_answers, make_query

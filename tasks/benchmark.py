@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from csteer.datasets import dataset_named
 from csteer.errors import UserError
-from csteer.items.item import Item, Modality
+from csteer.items.item import Item
 from csteer.judge import Case, JudgeSettings, raise_if_too_many_failed
 from csteer.models.query import make_query
 from csteer.pictures.render import render
@@ -28,7 +29,8 @@ def dataset_paths(build: Build, name: str, data: Sequence[str], only: Sequence[s
         raise UserError(f"{min(unknown)} is no part of {name}; its parts are {', '.join(datasets)}")
     named = {entry.partition("=")[0]: entry.partition("=")[2] for entry in data if entry.partition("=")[0] in datasets}
     bare = [entry for entry in data if entry.partition("=")[0] not in datasets]
-    default = bare[-1] if bare else evaluate.path if evaluate.dataset in (*datasets, "scenes") else None
+    is_for_benchmark = evaluate.dataset in datasets or not dataset_named(evaluate.dataset).takes_path
+    default = bare[-1] if bare else evaluate.path if is_for_benchmark else None
     return {dataset: named.get(dataset, default) for dataset in only or datasets}
 
 
@@ -41,8 +43,7 @@ def run_benchmark(
     whole = not any(override.startswith("evaluate.size") for override in overrides)
     runs = {}
     for dataset, path in paths.items():  # all data is read before any long work
-        modality: Modality = "video" if "video" in dataset else "image"
-        if modality in by_modality:
+        if (modality := dataset_named(dataset).modality) and modality in by_modality:
             source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True}
             evaluate = build.config.evaluate.model_copy(update=source | ({"size": "all"} if whole else {}))
             on_dataset = build.changed(build.config.model_copy(update={"evaluate": evaluate}))
