@@ -38,7 +38,7 @@ def load(request: Request) -> list[Item]:
 
 
 def _items(photo: Photo, kinds: Sequence[str], seed: int) -> Iterator[Item]:
-    marked = _mark(photo, Random(f"{seed}/{photo.id}"))
+    marked = _mark(photo, Random(photo.id))  # not by the seed, so that one look at the photo serves every seed
     regions = tuple(replace(instance.region, label=label) for label, instance in marked.items())
     for kind in kinds:
         for number, question in enumerate(MAKERS[kind](marked, photo.size, Random(f"{seed}/{photo.id}/{kind}")), 1):

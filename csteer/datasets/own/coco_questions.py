@@ -3,6 +3,7 @@
 Choice questions come in sets in which each choice is right once, so a fixed guess scores exactly chance.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +27,9 @@ _PLACES = (
 
 
 @dataclass(frozen=True)
-class Question:
+class Made:
+    """A question with its answer, before it becomes an Item."""
+
     text: str
     answer: str
     choices: tuple[str, ...] = ()
@@ -36,32 +39,71 @@ def box_area(bounds: Bounds) -> float:
     return max(bounds[2] - bounds[0], 0) * max(bounds[3] - bounds[1], 0)
 
 
-def _names(marked: Marked, _size: Size, random: Random) -> list[Question]:
-    labels = random.sample(list(marked), len(marked))
-    label_of = {marked[label].name[0].upper() + marked[label].name[1:]: label for label in labels}
-    choices = tuple(random.sample(list(label_of), min(len(label_of), _MOST_NAMES)))
-    if len(choices) < 2:
+def _differently_named(marked: Marked, random: Random) -> dict[str, str]:
+    """Up to three names, each with the label of one object that has it; none unless two differ."""
+    label_of = {marked[label].name: label for label in random.sample(list(marked), len(marked))}
+    names = random.sample(list(label_of), min(len(label_of), _MOST_NAMES))
+    return {name: label_of[name] for name in names} if len(names) > 1 else {}
+
+
+def _capitalized(name: str) -> str:
+    return name[0].upper() + name[1:]
+
+
+def _name(marked: Marked, _size: Size, random: Random) -> list[Made]:
+    label_of = {_capitalized(name): label for name, label in _differently_named(marked, random).items()}
+    wording, choices = random.choice(_NAME), tuple(label_of)
+    return [Made(wording.format(label_of[name]), name, choices) for name in random.sample(choices, len(choices))]
+
+
+def _name_open(marked: Marked, _size: Size, random: Random) -> list[Made]:
+    label_of, wording = _differently_named(marked, random), random.choice(_NAME)
+    return [Made(wording.format(label), f"{_capitalized(name)}.") for name, label in label_of.items()]
+
+
+def _which(marked: Marked, _size: Size, random: Random) -> list[Made]:
+    label_of, wording = _differently_named(marked, random), random.choice(_WHICH)
+    choices = tuple(f"[{label}]" for label in sorted(label_of.values()))
+    return [Made(wording.format(name), f"[{label}]", choices) for name, label in label_of.items()]
+
+
+def _which_open(marked: Marked, _size: Size, random: Random) -> list[Made]:
+    """With no choices to narrow it, a name must belong to one mark alone."""
+    label_of, wording = _differently_named(marked, random), random.choice(_WHICH)
+    marks_named = Counter(instance.name for instance in marked.values())
+    return [
+        Made(wording.format(name), f"The {name} is [{label}].")
+        for name, label in label_of.items()
+        if marks_named[name] == 1
+    ]
+
+
+def _same(marked: Marked, _size: Size, random: Random) -> list[Made]:
+    alike = [(a, b) for a, b in permutations(marked, 2) if marked[a].name == marked[b].name]
+    unlike = [pair for pair in permutations(marked, 2) if pair not in alike]
+    if not (alike and unlike):
         return []
-    asked = random.sample(choices, len(choices))
-    return [Question(f"What is the object marked [{label_of[name]}]? Answer briefly.", name, choices) for name in asked]
+    wording, choices = random.choice(_SAME), ("Yes", "No")
+    both = [
+        Made(wording.format(*random.choice(alike)), "Yes", choices),
+        Made(wording.format(*random.choice(unlike)), "No", choices),
+    ]
+    return random.sample(both, 2)
 
 
 def _comparisons(
-    wording: str,
+    wordings: tuple[str, ...],
     choices: tuple[str, str],
     clearly_first: Callable[[Instance, Instance, Size], bool],
     marked: Marked,
     size: Size,
     random: Random,
-) -> list[Question]:
+) -> list[Made]:
     pairs = [(a, b) for a, b in permutations(marked, 2) if clearly_first(marked[a], marked[b], size)]
     if not pairs:
         return []
-    a, b = random.choice(pairs)
-    both_ways = [
-        Question(wording.format(a, b), choices[0], choices),
-        Question(wording.format(b, a), choices[1], choices),
-    ]
+    (a, b), wording = random.choice(pairs), random.choice(wordings)
+    both_ways = [Made(wording.format(a, b), choices[0], choices), Made(wording.format(b, a), choices[1], choices)]
     return random.sample(both_ways, 2)
 
 
@@ -80,13 +122,13 @@ def _centre(instance: Instance, axis: int) -> float:
     return (instance.bounds[axis] + instance.bounds[axis + 2]) / 2
 
 
-def _description(marked: Marked, size: Size, _random: Random) -> list[Question]:
+def _description(marked: Marked, size: Size, _random: Random) -> list[Made]:
     phrases = {label: _phrase(instance, size) for label, instance in marked.items()}
     if len(set(phrases.values())) < 2:
         return []
     *others, last = (f"[{label}]" for label in marked)
     answer = " ".join(f"[{label}] is {phrase}." for label, phrase in phrases.items())
-    return [Question(f"Describe {', '.join(others)} and {last}: say what each is and where it is.", answer)]
+    return [Made(f"Describe {', '.join(others)} and {last}: say what each is and where it is.", answer)]
 
 
 def _phrase(instance: Instance, size: Size) -> str:
@@ -94,12 +136,35 @@ def _phrase(instance: Instance, size: Size) -> str:
     return f"{'an' if instance.name[0].lower() in 'aeiou' else 'a'} {instance.name} {_PLACES[row][column]}"
 
 
-_LEFT = "Is the object marked [{}] to the left or to the right of the object marked [{}]? Answer briefly."
-_HIGHER = "Is the object marked [{}] higher or lower in the picture than the object marked [{}]? Answer briefly."
-_LARGER = "Is the object marked [{}] larger or smaller in the picture than the object marked [{}]? Answer briefly."
+# A picture's questions of one type share a wording, so that the wording gives no answer away.
+_NAME = (
+    "What is the object marked [{}]? Answer briefly.",
+    "What is [{}]? Answer briefly.",
+    "Name the object at [{}].",
+    "What does [{}] show?",
+)
+_WHICH = ("Which number is the {}?", "Which mark is on the {}?", "Give the number of the {}.")
+_SAME = ("Are [{}] and [{}] the same kind of object?", "Is [{}] the same kind of thing as [{}]?")
+_LEFT = (
+    "Is the object marked [{}] to the left or to the right of the object marked [{}]? Answer briefly.",
+    "Is [{}] to the left or to the right of [{}]?",
+    "Is [{}] left or right of [{}]? Answer briefly.",
+)
+_HIGHER = (
+    "Is the object marked [{}] higher or lower in the picture than the object marked [{}]? Answer briefly.",
+    "Is [{}] higher or lower than [{}]?",
+)
+_LARGER = (
+    "Is the object marked [{}] larger or smaller in the picture than the object marked [{}]? Answer briefly.",
+    "Does [{}] look larger or smaller than [{}]?",
+)
 
-MAKERS: dict[str, Callable[[Marked, Size, Random], list[Question]]] = {
-    "name": _names,
+MAKERS: dict[str, Callable[[Marked, Size, Random], list[Made]]] = {
+    "name": _name,
+    "name-open": _name_open,
+    "which": _which,
+    "which-open": _which_open,
+    "same": _same,
     "left": partial(_comparisons, _LEFT, ("Left", "Right"), partial(_before, 0)),
     "higher": partial(_comparisons, _HIGHER, ("Higher", "Lower"), partial(_before, 1)),
     "larger": partial(_comparisons, _LARGER, ("Larger", "Smaller"), _larger),
