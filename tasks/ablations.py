@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import safetensors.numpy
 
+from csteer.datasets import dataset_named
 from csteer.errors import UserError
 from csteer.pictures.render import render
 from csteer.plan import Mode, describe_plan
@@ -101,10 +102,8 @@ def _changes(build: Build, what: str) -> dict[str, Changes]:
         layers = "all" if config.evaluate.layers == "auto" else config.evaluate.layers
         return {"layers": {"evaluate": {"layers": layers, "prune": False}}}
     # The modes differ only where something is decoded.
-    is_generated = config.evaluate.dataset.startswith("scenes") and not config.evaluate.questions
-    return {
-        mode: {"evaluate": {"mode": mode, **({"questions": "open"} if is_generated else {})}} for mode in get_args(Mode)
-    }
+    questions = config.evaluate.questions or dataset_named(config.evaluate.dataset).open_questions
+    return {mode: {"evaluate": {"mode": mode, "questions": questions}} for mode in get_args(Mode)}
 
 
 def _on_dataset(build: Build, dataset: str) -> Build:
