@@ -8,12 +8,12 @@ from PIL import Image
 SHADE = 4
 
 
-def write_clip(path, count=60, *, codec="libx264", stamps=None, options=None):
+def write_clip(path, count=60, *, codec="libx264", stamps=None, options=None, first=0):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=30, options=options or {"g": "10", "bf": "2"})
         stream.width, stream.height = 64, 32
         for number, stamp in enumerate(stamps or range(count)):
-            frame = av.VideoFrame.from_image(Image.new("RGB", (64, 32), (SHADE * number,) * 3))
+            frame = av.VideoFrame.from_image(Image.new("RGB", (64, 32), (SHADE * (first + number),) * 3))
             frame.pts, frame.time_base = stamp, Fraction(1, 30)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

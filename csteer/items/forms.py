@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from csteer.errors import UserError
+from csteer.items.limits import check_characters
 
 
 class Form(BaseModel):
@@ -82,12 +83,18 @@ def local_path(written: str, base: Path) -> Path:
     return spellings[0] if written.isascii() else next(filter(Path.exists, spellings), spellings[0])
 
 
+def as_name(value: Any) -> str | None:
+    """An id or a label, for which 1, 1.0 and "1" are the same. None if the value cannot be one."""
+    name = _written_out(_whole(value))
+    return unicodedata.normalize("NFC", name.strip()) or None if isinstance(name, str) else None
+
+
 def _path(value: Any, info: ValidationInfo) -> Path | None:
     if not isinstance(value, str):
         return None
     if info.context is None:
         raise UserError("a request cannot name a mask file; give `mask` as COCO RLE or a polygon")
-    return local_path(value, info.context)
+    return local_path(check_characters(value), info.context)
 
 
 def _whole(value: Any) -> Any:
@@ -95,14 +102,10 @@ def _whole(value: Any) -> Any:
 
 
 def _written_out(value: Any) -> Any:
+    if isinstance(value, str):
+        return check_characters(value)
     is_number = type(value) in (int, float) and value == value  # NaN is how pandas writes an empty cell
     return str(value) if is_number else value
-
-
-def _name(value: Any) -> Any:
-    """An id or a label, for which 1, 1.0 and "1" are the same."""
-    name = _written_out(_whole(value))
-    return unicodedata.normalize("NFC", name.strip()) if isinstance(name, str) else name
 
 
 def _wrong(key: str, value: Any, wanted: str) -> UserError:
@@ -110,13 +113,17 @@ def _wrong(key: str, value: Any, wanted: str) -> UserError:
 
 
 def _shown(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()
+    except RecursionError:
+        return "a value that is nested too deeply"
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False), expecting("a finite number, without quotes")]
+Numeral = Annotated[float, Field(allow_inf_nan=False), expecting("a finite number")]  # as a number or as text
 Whole = Annotated[int, Field(strict=True), BeforeValidator(_whole), expecting("a whole number, without quotes")]
 Flag = Annotated[bool, Field(strict=True), expecting("true or false, without quotes")]
 Text = Annotated[str, BeforeValidator(_written_out), expecting("text in quotes")]
-Name = Annotated[str, Field(min_length=1), BeforeValidator(_name), expecting("a name or a number")]
+Name = Annotated[str, BeforeValidator(as_name), expecting("a name or a number")]
 FilePath = Annotated[Path, BeforeValidator(_path), expecting("a file's path")]

@@ -7,6 +7,9 @@ from csteer.items.regions import Region
 from csteer.pictures.view import Size
 
 MAX_PIXELS = 210_000_000  # a 200 MP phone photo fits
+MAX_PICTURE_BYTES = 2_000_000_000  # while one picture is decoded
+MAX_DECODED_BYTES = 10_000_000_000  # one after another, so this bounds the time; 256 frames of 4K fit
+MAX_SHOWN_BYTES = 1_200_000_000  # held at once, while the marks are drawn
 MAX_IMAGES = 32
 MAX_CLIP_FRAMES = 1_000_000  # nine hours at 30 fps
 MAX_SHOWN_FRAMES = 256
@@ -21,6 +24,18 @@ def check_text(question: str, choices: Sequence[str] = ()) -> None:
     _at_most(len(question), MAX_QUESTION_CHARACTERS, "characters in the question", "shorten it")
     _at_most(len(choices), MAX_CHOICES, "choices", "offer fewer")
     _at_most(max(map(len, choices), default=0), MAX_CHOICE_CHARACTERS, "characters in a choice", "shorten it")
+    for text in (question, *choices):
+        check_characters(text)
+
+
+def check_characters(text: str) -> str:
+    """JSON and YAML can spell half of a surrogate pair, which no tokenizer or file takes."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        piece = ascii(text[max(error.start - 20, 0) : error.end])
+        raise UserError(f"the text {piece} ends in half a character, such as a cut emoji; remove it") from None
+    return text
 
 
 def check_regions(regions: Sequence[Region]) -> None:
@@ -30,8 +45,17 @@ def check_regions(regions: Sequence[Region]) -> None:
     _at_most(len(labels) + unlabelled, MAX_LABELS, "marked regions", "keep those that the question is about")
 
 
-def check_pixels(size: Size, name: str) -> None:
-    _at_most(size[0] * size[1], MAX_PIXELS, f"pixels in {name} ({size[0]}x{size[1]})", "scale it down or crop it")
+def check_pixels(size: Size, name: str, bytes_each: int = 8) -> None:
+    if not (pixels := size[0] * size[1]):
+        raise UserError(f"{name} has no pixels; give an intact one")
+    named = f"{name} ({size[0]}x{size[1]})"
+    _at_most(pixels, MAX_PIXELS, f"pixels in {named}", "scale it down or crop it")
+    _at_most(pixels * bytes_each, MAX_PICTURE_BYTES, f"bytes to decode {named}", "scale it down, or save it as PNG")
+
+
+def check_rendering(decoded: int, shown: int) -> None:
+    _at_most(decoded, MAX_DECODED_BYTES, "bytes of decoded pictures and masks", "give fewer or smaller ones")
+    _at_most(shown, MAX_SHOWN_BYTES, "bytes of marked pictures", "give fewer, or lower model.max_pixels")
 
 
 def check_image_count(count: int) -> None:

@@ -14,8 +14,9 @@ from csteer.items import limits
 from csteer.items.forms import FilePath, Flag, Form, Name, Number, Text, Whole, expecting
 from csteer.items.item import Item, Rubric
 from csteer.items.regions import Box, Mask, Point, Region, label_regions
+from csteer.pictures.folders import frame_files
 from csteer.pictures.media import picture_size
-from csteer.pictures.video import frame_files, open_clip
+from csteer.pictures.video import open_clip
 from csteer.pictures.view import Size
 
 ITEMS_FILE = "items.jsonl"

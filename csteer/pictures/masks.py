@@ -1,22 +1,26 @@
 """A mask's pixels, from a PNG, COCO run lengths or polygons."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pycocotools import mask as coco
 
 from csteer.errors import UserError
 from csteer.items.regions import Mask
-from csteer.pictures.media import open_mask_file, picture_size
+from csteer.pictures.colours import bands, is_deep
+from csteer.pictures.media import open_picture, picture_size
 from csteer.pictures.view import Size
 
 Pixels = NDArray[np.bool_]  # [height, width]
 Bounds = tuple[float, float, float, float]  # x0, y0, x1, y1
 
 OVERSHOOT = 1.5  # pixels past the picture's edge that count as an annotation tool's rounding
+_NEARLY_BLACK = 32  # what quantising can make of black
 _PACKED_RUN = re.compile(r"[P-o]{0,6}[0-O]")
 _LONGEST_OUTLINE = 200  # in picture widths plus heights; pycocotools' memory grows with an outline's length
 
@@ -38,6 +42,18 @@ def measure_mask(mask: Mask, size: Size) -> tuple[Bounds, int]:
     return (x, y, x + width, y + height), int(coco.area(encoded))
 
 
+def clipped_polygon(corners: list[float], size: Size) -> Mask:
+    """The part of x, y, x, y, ... that lies on the picture. No corner may be further out than the picture is large."""
+    points = np.reshape(corners, (-1, 2))
+    if not (np.abs(points - np.divide(size, 2)) <= 1.5 * max(size)).all():
+        raise UserError(f"the shape lies far outside the {size[0]}x{size[1]} picture; check its numbers")
+    if ((points >= 0) & (points <= size)).all():
+        return Mask([corners])
+    _check_outline([points], size)
+    (encoded,) = coco.frPyObjects([corners], size[1], size[0])
+    return Mask({"size": encoded["size"], "counts": encoded["counts"].decode()})
+
+
 def bounds_of(pixels: Pixels) -> tuple[int, int, int, int]:
     columns, rows = np.flatnonzero(pixels.any(axis=0)), np.flatnonzero(pixels.any(axis=1))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
@@ -45,14 +61,50 @@ def bounds_of(pixels: Pixels) -> tuple[int, int, int, int]:
 
 def _from_file(path: Path, size: Size) -> Pixels:
     _check_size(picture_size(path), size, f"the mask {path}", "save it at the picture's size")
-    picture = open_mask_file(path)
-    bands = np.atleast_3d(np.asarray(picture))
-    if picture.mode in ("RGBA", "LA"):  # a shape on a clear ground, unless all of it is opaque
-        bands = bands[..., :-1] if bands[..., -1].all() else bands[..., -1:]
-    pixels = np.asarray(bands.any(axis=2))
+    pixels = np.asarray(open_picture(path, lambda stored: _painted(stored, path))).astype(bool)
     if not pixels.any():
         raise UserError(f"the mask {path} is empty; paint the region white on black, or remove it")
     return pixels
+
+
+def _painted(stored: Image.Image, path: Path) -> Image.Image:
+    """A shape on a clear ground if any of it is clear, and else all that is not the ground's black."""
+    if stored.has_transparency_data:
+        opaque = _in_bands(stored, lambda band: np.asarray(band.convert("RGBA").getchannel("A")) > 0)
+        if opaque.getextrema()[0] == 0:
+            return opaque
+    if stored.format in ("JPEG", "MPO", "AVIF") or (stored.format == "WEBP" and b"VP8L" not in path.read_bytes()):
+        raise UserError(f"{path} is a lossy {stored.format}, whose noise would count as the mask; save it as PNG")
+    if stored.mode == "P":
+        painted_entries = _painted_entries(stored)
+        return _in_bands(stored, lambda band: painted_entries[np.asarray(band)])
+    if is_deep(stored):
+        painted = _in_bands(stored, lambda band: np.nan_to_num(np.asarray(band)) != 0)
+    else:
+        painted = _in_bands(stored, lambda band: np.asarray(band.convert("RGB")).any(axis=2))
+    if painted.getextrema()[0] and not is_deep(stored) and stored.getcolors(1) is None:
+        raise UserError(f"the mask {path} has no black or clear ground; paint the region white on black")
+    return painted
+
+
+def _painted_entries(stored: Image.Image) -> Pixels:
+    """The ground is black if the palette shows a shape on black, and else entry 0, as in a map of labels."""
+    brightness = np.zeros(256)
+    colours = np.reshape(stored.getpalette() or [], (-1, 3))
+    brightness[: len(colours)] = colours.max(axis=1, initial=0)
+    used = brightness[np.flatnonzero(stored.histogram())]
+    if used.min() < _NEARLY_BLACK and len(set(used)) > 1:
+        return brightness > (_NEARLY_BLACK if used.max() >= 4 * _NEARLY_BLACK else used.min())
+    if len(used) == 1:
+        return brightness >= _NEARLY_BLACK
+    return np.arange(256) > 0
+
+
+def _in_bands(stored: Image.Image, is_painted: Callable[[Image.Image], Any]) -> Image.Image:
+    painted = Image.new("1", stored.size)
+    for top, band in bands(stored):
+        painted.paste(Image.fromarray(is_painted(band)), (0, top))
+    return painted
 
 
 def _encoded(source: dict[str, Any] | list[Any], size: Size) -> Any:
@@ -60,7 +112,7 @@ def _encoded(source: dict[str, Any] | list[Any], size: Size) -> Any:
     if isinstance(source, dict):
         encoded = coco.frPyObjects({"size": [height, width], "counts": _runs(source, size)}, height, width)
     else:
-        polygons = _polygons(source, size)
+        polygons = read_polygons(source, size)
         encoded = coco.merge(coco.frPyObjects(polygons, height, width)) if polygons else None
     if encoded is None or not coco.area(encoded):
         raise UserError("the mask is empty; give one that covers at least a pixel, or remove the region")
@@ -95,7 +147,7 @@ def _unpacked(counts: str) -> list[int]:
     return runs
 
 
-def _polygons(source: list[Any], size: Size) -> list[list[float]]:
+def read_polygons(source: list[Any], size: Size) -> list[list[float]]:
     """Takes one polygon or several, each as x, y, x, y, ... or as [x, y] pairs."""
     try:
         several = bool(source) and np.ndim(source[0]) > 0 and np.shape(source[0]) != (2,)
@@ -105,9 +157,13 @@ def _polygons(source: list[Any], size: Size) -> list[list[float]]:
     for corners in outlines:
         if not ((corners >= -OVERSHOOT) & (corners <= np.add(size, OVERSHOOT))).all():
             raise UserError(f"the polygon leaves the {size[0]}x{size[1]} picture; give its corners in pixels of it")
+    _check_outline(outlines, size)
+    return [corners.ravel().tolist() for corners in outlines if len(corners) >= 3]
+
+
+def _check_outline(outlines: list[NDArray[np.float64]], size: Size) -> None:
     if sum(np.abs(np.diff(corners, axis=0)).sum() for corners in outlines) > _LONGEST_OUTLINE * sum(size):
         raise UserError("the polygon's outline is too long; simplify it, or give the mask as RLE")
-    return [corners.ravel().tolist() for corners in outlines if len(corners) >= 3]
 
 
 def _check_size(found: tuple[Any, Any], size: Size, name: str, fix: str) -> None:

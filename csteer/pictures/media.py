@@ -2,16 +2,18 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+import os
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from csteer.errors import UserError
 from csteer.items.limits import MAX_PIXELS, check_pixels
+from csteer.pictures.colours import as_rgb, bands
 from csteer.pictures.view import Size
 
 PictureSource = Path | str | bytes | Image.Image
@@ -27,32 +29,40 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError, struct.error)  # as decoders raise it
 
 # Pillow's own guard warns about a 100 MP photo; `check_pixels` takes its place.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-def open_picture(source: PictureSource) -> Image.Image:
-    """A new upright RGB picture with no metadata."""
+def open_picture(source: PictureSource, convert: Callable[[Image.Image], Image.Image] = as_rgb) -> Image.Image:
+    """A new upright picture with no metadata. `convert` makes it from the stored one."""
     with _opened(source) as stored:
-        picture = _as_rgb(_upright(stored))
-    picture.info = {}
-    return picture
-
-
-def open_mask_file(source: Path) -> Image.Image:
-    """The stored values, turned upright but not converted."""
-    with _opened(source) as stored:
-        if stored.format == "JPEG":
-            raise UserError(f"{source} is a JPEG, whose noise would count as part of the mask; save it as PNG")
-        return _upright(stored)
+        turn = _UPRIGHT.get(_orientation(stored))
+        picture = convert(stored)
+    del stored  # before the turn makes another copy
+    return picture if turn is None else picture.transpose(turn)
 
 
 def picture_size(source: PictureSource) -> Size:
     """The upright size, from the header alone."""
-    with _opened(source) as stored:
-        return (stored.height, stored.width) if _orientation(stored) in (5, 6, 7, 8) else stored.size
+    return _header(source)[0]
+
+
+def is_on_its_side(path: Path) -> bool:
+    """Whether the stored pixels are a quarter turn from upright."""
+    return _header(path)[1]
+
+
+def is_known_picture(path: Path) -> bool:
+    try:
+        Image.open(path, formats=_known_formats()).close()
+    except Image.DecompressionBombError:
+        return True
+    except _DAMAGE:
+        return False
+    return True
 
 
 def picture_id(path: Path) -> str:
@@ -69,11 +79,29 @@ def file_version(path: Path) -> tuple[Path, int, int]:
     return path.absolute(), status.st_size, status.st_mtime_ns
 
 
+def _header(source: PictureSource) -> tuple[Size, bool]:
+    if isinstance(source, Path | str) and os.path.exists(source):
+        return _file_header(*file_version(Path(source)))
+    return _read_header(source)
+
+
+@lru_cache(maxsize=65536)
+def _file_header(path: Path, _size: int, _modified: int) -> tuple[Size, bool]:
+    return _read_header(path)
+
+
+def _read_header(source: PictureSource) -> tuple[Size, bool]:
+    with _opened(source) as stored:
+        sideways = _orientation(stored) in (5, 6, 7, 8)
+        return (stored.height, stored.width) if sideways else stored.size, sideways
+
+
 @lru_cache(maxsize=65536)
 def _pixel_hash(path: Path, _size: int, _modified: int) -> str:
     picture = open_picture(path)
     hasher = hashlib.sha256(str(picture.size).encode())
-    hasher.update(picture.tobytes())
+    for _, band in bands(picture):
+        hasher.update(band.tobytes())
     return hasher.hexdigest()[:20]
 
 
@@ -85,14 +113,12 @@ def _opened(source: PictureSource) -> Iterator[Image.Image]:
             check_pixels(source.size, name)
             yield source
         else:
-            Image.init()
-            formats = [known for known in _FORMATS if known in Image.OPEN]
             # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles it if it is turned.
             with (
                 io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
-                Image.open(file, formats=formats) as stored,
+                Image.open(file, formats=_known_formats()) as stored,
             ):
-                check_pixels(stored.size, name)
+                check_pixels(stored.size, name, _decoder_bytes(stored))
                 yield stored
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist; check the path") from error
@@ -100,8 +126,20 @@ def _opened(source: PictureSource) -> Iterator[Image.Image]:
         raise UserError(f"{name} is not in a known picture format; save it as JPEG, PNG, WebP or TIFF") from error
     except Image.DecompressionBombError as error:
         raise UserError(f"{name} is over the limit of {MAX_PIXELS:,} pixels; scale it down or crop it") from error
-    except (OSError, SyntaxError, ValueError) as error:  # Pillow's decoders raise all three
+    except _DAMAGE as error:
         raise UserError(f"cannot read {name}: {error}; give an intact picture file") from error
+
+
+def _known_formats() -> list[str]:
+    Image.init()
+    return [known for known in _FORMATS if known in Image.OPEN]
+
+
+def _decoder_bytes(stored: Image.Image) -> int:
+    """For each pixel, at the peak. Pillow decodes the other formats straight into the picture."""
+    if stored.info.get("progressive") or stored.format == "TIFF":  # coefficients, or one strip of 16-bit samples
+        return 12
+    return 20 if stored.format in ("WEBP", "AVIF") else 8
 
 
 def _orientation(stored: Image.Image) -> int:
@@ -109,32 +147,3 @@ def _orientation(stored: Image.Image) -> int:
         return 1
     # The base method reads the header only, where PNG's own decodes every pixel.
     return Image.Image.getexif(stored).get(ExifTags.Base.Orientation, 1)
-
-
-def _upright(stored: Image.Image) -> Image.Image:
-    turn = _UPRIGHT.get(_orientation(stored))
-    return stored.copy() if turn is None else stored.transpose(turn)
-
-
-def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    elif picture.mode == "F":
-        picture = Image.fromarray((np.nan_to_num(np.asarray(picture)).clip(0, 1) * 255).round().astype(np.uint8))
-    profile = picture.info.get("icc_profile")
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        picture = picture.convert("RGB")
-    if profile and picture.mode in ("RGB", "CMYK"):
-        picture = _in_srgb(picture, profile)
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def _in_srgb(picture: Image.Image, profile_bytes: bytes) -> Image.Image:
-    try:
-        profile = ImageCms.ImageCmsProfile(io.BytesIO(profile_bytes))
-        if "sRGB" in ImageCms.getProfileDescription(profile):
-            return picture
-        return ImageCms.profileToProfile(picture, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or picture
-    except (OSError, ImageCms.PyCMSError):  # viewers ignore a broken profile too
-        return picture

@@ -33,6 +33,11 @@ def test_too_much_text_is_refused(question, choices):
         limits.check_text(question, choices)
 
 
+def test_half_a_character_is_refused():
+    with pytest.raises(UserError, match="half a character"):
+        limits.check_text("What is \ud83d?")
+
+
 def test_a_label_counts_once_however_many_frames_it_is_on():
     limits.check_regions([Point(5, 5, label="1", frame=frame) for frame in range(500)])
     with pytest.raises(UserError, match="201 marked regions"):

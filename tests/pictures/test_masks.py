@@ -46,8 +46,39 @@ def test_a_png_mask_is_what_is_painted(tmp_path, mode, ground, paint):
     assert measure_mask(Mask(tmp_path / "m.png"), (10, 8)) == ((2, 1, 6, 4), 12)
 
 
-def test_a_jpeg_mask_is_refused_as_its_noise_would_count(tmp_path):
-    Image.new("L", (10, 8), 255).save(tmp_path / "m.png", "JPEG")
+@pytest.mark.parametrize(
+    "mode, ground, paint, palette, clear",
+    [
+        ("P", 1, 0, [0, 0, 0, 255, 255, 255], 1),
+        ("P", 1, 0, [255, 255, 255, 2, 2, 2], None),
+        ("P", 0, 1, [255, 255, 255, 255, 0, 0], None),
+        ("P", 0, 1, [0] * 6, None),
+        ("P", 0, 1, [0, 0, 0, 128, 0, 0, 9, 9, 9], 2),
+        ("RGB", (255, 0, 255), "black", None, (255, 0, 255)),
+        ("L", 255, 0, None, 255),
+        ("I;16", 0, 256, None, None),
+    ],
+)
+def test_a_mask_is_what_a_viewer_shows_of_its_palette_or_colour_key(tmp_path, mode, ground, paint, palette, clear):
+    picture = Image.new(mode, (10, 8), ground)
+    if palette:
+        picture.putpalette(palette)
+    picture.paste(Image.new(mode, (4, 3), paint), (2, 1))
+    picture.save(tmp_path / "m.png", transparency=clear)
+    assert measure_mask(Mask(tmp_path / "m.png"), (10, 8)) == ((2, 1, 6, 4), 12)
+
+
+def test_a_mask_with_no_ground_is_refused(tmp_path):
+    picture = Image.new("RGB", (10, 8), "white")
+    picture.paste("red", (2, 1, 6, 4))
+    picture.save(tmp_path / "m.png")
+    with pytest.raises(UserError, match="no black or clear ground"):
+        decode_mask(Mask(tmp_path / "m.png"), (10, 8))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP"])
+def test_a_lossy_mask_is_refused_as_its_noise_would_count(tmp_path, kind):
+    Image.new("L", (10, 8), 255).save(tmp_path / "m.png", kind)
     with pytest.raises(UserError, match="save it as PNG"):
         decode_mask(Mask(tmp_path / "m.png"), (10, 8))
 

@@ -30,6 +30,18 @@ def test_sixteen_bits_are_scaled_not_clipped(tmp_path, suffix):
     assert np.asarray(open_picture(tmp_path / f"a.{suffix}"))[0].tolist() == [[0] * 3, [128] * 3, [255] * 3]
 
 
+@pytest.mark.parametrize("kind", [np.float32, np.int32, np.uint16])
+@pytest.mark.parametrize("values", [(0, 128, 255), (0, 2048, 4095), (0, 32896, 65535)])
+def test_deep_pictures_are_visible_whatever_their_range(tmp_path, kind, values):
+    Image.fromarray(np.array([values], kind)).save(tmp_path / "a.tiff")
+    assert np.asarray(open_picture(tmp_path / "a.tiff"))[0, :, 0].tolist() == [0, 128, 255]
+
+
+@pytest.mark.parametrize("values", [(0, 0.5, 1), (-1000, 0, 1000), (np.nan, 0.5, 1), (0, 0.51, 1.02), (0, 5e8, 1e9)])
+def test_measurements_in_floats_are_visible(values):
+    assert np.asarray(open_picture(Image.fromarray(np.array([values], np.float32))))[0, :, 0].tolist() == [0, 128, 255]
+
+
 @pytest.mark.parametrize("mode, suffix", [("L", "png"), ("P", "gif"), ("1", "png"), ("CMYK", "jpg"), ("LA", "png")])
 def test_red_can_be_drawn_on_any_picture(tmp_path, mode, suffix):
     Image.new("RGB", (8, 8), "white").convert(mode).save(tmp_path / f"a.{suffix}")
