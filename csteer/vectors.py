@@ -1,6 +1,7 @@
 """A vector set on disk: float32 `[layers, hidden]`, its provenance and, once evaluated, its verdict."""
 
-from dataclasses import dataclass, replace
+import shlex
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from csteer.datasets import NAMES, dataset_named
 from csteer.errors import UserError
-from csteer.files import digest, read_json, write_atomically, write_json
+from csteer.files import digest, read_json, read_jsonl, write_atomically, write_json
 from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
 from csteer.plan import Plan
 from csteer.provenance import Provenance
+from csteer.verdict.coverage import Coverage, coverage_of_predictions
 from csteer.verdict.record import Verdict
 
 FORMAT = 1
@@ -26,6 +29,7 @@ class VectorSet:
     provenance: Provenance
     verdict: Verdict | None = None
     source: str = "VECTORS"  # how the user named it, for messages
+    predicted: Coverage = field(default_factory=dict, kw_only=True)  # stands in for a verdict that lacks `covers`
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / "vectors.safetensors", safetensors.numpy.save({"vectors": self.vectors}))
@@ -42,7 +46,10 @@ class VectorSet:
             tested = Verdict.from_json(read_json(verdict)) if verdict and verdict.exists() else None
             if tested and tested.vectors != digest(vectors):
                 raise ValueError("its verdict is that of other vectors")
-            return cls(vectors, Provenance.from_json(provenance), tested, source)
+            predicted = {}
+            if tested and not tested.covers and (lines := folder / "predictions.jsonl").exists():
+                predicted = coverage_of_predictions(read_jsonl(lines))
+            return cls(vectors, Provenance.from_json(provenance), tested, source, predicted=predicted)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
             raise UserError(f"{source} is not a whole vector set ({error}); build or export it again") from error
 
@@ -50,15 +57,26 @@ class VectorSet:
     def plans(self) -> dict[Kind, Plan]:
         return self.verdict.plans if self.verdict else {}
 
+    @property
+    def covers(self) -> Coverage:
+        """What is steered for users. Where nothing says what a Plan was tested on, that is questions with markers."""
+        known = (self.verdict and self.verdict.covers) or self.predicted
+        return {kind: known.get(kind, ["markers"]) for kind in self.plans}
+
     def plan_for(self, kind: Kind) -> Plan:
-        if kind not in self.plans:
-            asked = "choice" if kind == "choices" else "open"
+        if kind in self.plans:
+            return self.plans[kind]
+        asked, name = "choice" if kind == "choices" else "open", self.verdict.dataset if self.verdict else ""
+        lacking, tune = (
+            f"{self.source} has no Plan for {asked} questions.",
+            f"csteer evaluate {shlex.quote(self.source)} --tune",
+        )
+        if name in NAMES and (questions := getattr(dataset_named(name), f"{asked}_questions")):
             raise UserError(
-                f"{self.source} has no Plan for {asked} questions. Tune one on a dataset of them: "
-                f"csteer evaluate {self.source} --tune --set evaluate.dataset=NAME (for scenes: "
-                f"--set evaluate.questions={'color' if kind == 'choices' else 'open'})"
+                f"{lacking} This registers a version that has one: "
+                f"{tune} --set evaluate.dataset={name} --set evaluate.questions={questions}"
             )
-        return self.plans[kind]
+        raise UserError(f"{lacking} Name a dataset of them under `evaluate` in params.yaml, and then run: {tune}")
 
     def model(self, **changes: Any) -> ModelSettings:
         """The model that these vectors were made for. A local one is known by its files' hash, wherever it lies."""

@@ -20,6 +20,7 @@ class Dataset:
     modality: Modality | None = "image"  # None: whichever the user's records have
     has_question_types: bool = False
     open_questions: str | None = None  # the type to ask where an answer must be decoded
+    choice_questions: str | None = None  # and one with choices
     only_choices: bool = False  # known before a download
     takes_path: bool = True
     is_own: bool = False  # the user's, so its pictures may change; a benchmark's are too many to watch
@@ -29,7 +30,9 @@ class Dataset:
         return import_module(f"{__name__}.{self.file}")
 
 
-_SCENES = Dataset("generated.scenes", has_question_types=True, open_questions="open", takes_path=False)
+_SCENES = Dataset(
+    "generated.scenes", has_question_types=True, open_questions="open", choice_questions="color", takes_path=False
+)
 _DATASETS = {
     "scenes": _SCENES,
     "scenes-video": replace(_SCENES, loader="load_video", modality="video"),

@@ -1,9 +1,11 @@
 """The chat format as tokens: a start that holds the picture, then a query, then an answer."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from csteer.models.conversation import Turn, around_last_picture
 from csteer.models.families.family import Family
 from csteer.models.query import Query
 from csteer.models.steering import tokens_in_spans
@@ -24,12 +26,18 @@ class Chat:
     def __init__(self, processor: Any, family: Family) -> None:
         self.processor, self.tokenizer, self.family = processor, processor.tokenizer, family
         self._ending = self.tokenizer.encode(self.template([], _QUERY).split(_QUERY)[1], add_special_tokens=False)
-        self.prompt = lru_cache(4096)(self._prompt)
+        self.prompt = lru_cache(256)(self._prompt)
         self.answer = lru_cache(4096)(self._answer)
 
     def template(self, media: list[dict[str, str]], text: str) -> str:
         message = {"role": "user", "content": [*media, {"type": "text", "text": text}]}
         return str(self.processor.apply_chat_template([message], add_generation_prompt=True, tokenize=False))
+
+    def within(self, turns: Sequence[Turn], view: View, query: Query) -> tuple[View, Query]:
+        """The view and the query as parts of a conversation, whose last turn the query ends."""
+        opening, earlier = around_last_picture(self.processor, turns)
+        is_usual = opening == self._opening(view)
+        return view if is_usual else replace(view, opening=opening), replace(query, earlier=earlier)
 
     def inputs(self, view: View, text: str) -> Any:
         """The processor's output for a whole prompt, as the model's own `forward` takes it."""
@@ -40,7 +48,7 @@ class Chat:
 
         Cutting at a special token keeps the tokens the same as those of the whole prompt.
         """
-        inputs = dict(self._process(view, self.template(self._media(view), _QUERY).split(_QUERY)[0]))
+        inputs = dict(self._process(view, self._opening(view)))
         tokens = inputs["input_ids"][0].tolist()
         special = self.tokenizer.added_tokens_decoder
         end = 1 + max(position for position, token in enumerate(tokens) if token in special)
@@ -49,9 +57,21 @@ class Chat:
         return inputs, self.tokenizer.decode(tokens[end:])
 
     def _prompt(self, before: str, query: Query) -> Prompt:
+        turns, before = self._through_last_special(before + query.earlier) if query.earlier else ([], before)
         encoded = self._encode(before + query.text)
         spans = [(len(before) + start, len(before) + end) for start, end in query.markers]
-        return Prompt((*encoded["input_ids"], *self._ending), tuple(tokens_in_spans(encoded["offset_mapping"], spans)))
+        markers = tuple(len(turns) + at for at in tokens_in_spans(encoded["offset_mapping"], spans))
+        return Prompt((*turns, *encoded["input_ids"], *self._ending), markers)
+
+    def _through_last_special(self, text: str) -> tuple[list[int], str]:
+        """The tokens of chat text up to its last special one, and the text after that."""
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        special = self.tokenizer.added_tokens_decoder
+        end = max((at + 1 for at, token in enumerate(encoded["input_ids"]) if token in special), default=0)
+        return encoded["input_ids"][:end], text[encoded["offset_mapping"][end - 1][1] if end else 0 :]
+
+    def _opening(self, view: View) -> str:
+        return view.opening or self.template(self._media(view), _QUERY).split(_QUERY)[0]
 
     def _answer(self, text: str) -> tuple[int, ...]:
         return tuple(self._encode(self.family.before_answer + text)["input_ids"])
@@ -73,7 +93,8 @@ class Chat:
         return [part for label in labels for part in ({"type": "text", "text": label}, {"type": "image"})]
 
     def _process(self, view: View, text: str) -> Any:
-        pictures = list(view.pictures)
+        if not (pictures := list(view.pictures)):
+            return self.processor(text=[text], return_tensors="pt")
         if not self._as_video(view):
             options = self.family.image_options(self.processor, view.is_video)
             return self.processor(text=[text], images=[pictures], images_kwargs=options, return_tensors="pt")

@@ -60,7 +60,7 @@ def look(model: Any, chat: Chat, view: View) -> Prefix:
 
 def view_digest(view: View) -> str:
     layout = ([picture.size for picture in view.pictures], view.marked, view.frames, view.times, view.cites_frames)
-    hashed = hashlib.sha256(repr(layout).encode())
+    hashed = hashlib.sha256((repr(layout) + view.opening).encode())
     for picture in view.pictures:
         hashed.update(picture.tobytes())
     return hashed.hexdigest()

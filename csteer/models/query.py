@@ -16,6 +16,7 @@ QUERY_PROMPTS = ("ask-letter", "ask-open")
 class Query:
     text: str
     markers: tuple[Span, ...] = ()  # the user's markers; an example in our instruction is not one
+    earlier: str = ""  # the chat text of the turns between the last picture and this
 
 
 def make_query(

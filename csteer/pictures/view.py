@@ -17,6 +17,7 @@ class View:
     frames: tuple[int, ...] = ()  # video only: each picture's index in the source, from 0
     times: tuple[float, ...] = ()  # video only: each picture's time in seconds
     cites_frames: bool = False  # the text refers to single frames, so the model must be able to tell them apart
+    opening: str = ""  # the chat text up to the last picture, where a conversation comes before it
 
     @property
     def is_video(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal
 from csteer.items.item import Kind
 from csteer.plan import Plan, Site
 from csteer.typed_json import JsonRecord, optional
+from csteer.verdict.coverage import Coverage
 
 Result = Literal["helps", "hurts", "no-effect-shown"]
 Interval = tuple[float, float]  # 95%, of a difference in score
@@ -84,4 +85,5 @@ class Verdict(JsonRecord):
     vectors: str = ""  # their digest
     judge: str | None = optional()
     picked_on_test: PickedOnTest | None = optional()
+    covers: Coverage = optional(dict)  # only such questions are steered for users
     inherited: list[Kind] = optional(list)  # kinds whose Plan is an earlier version's

@@ -1,0 +1,36 @@
+"""Earlier turns as chat text, cut after the last picture so that a follow-up reuses the look."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_CUT, _QUESTION = "\x00cut\x00", "\x00question\x00"
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    parts: tuple[str | None, ...]  # texts, and None for each picture
+
+
+def around_last_picture(processor: Any, turns: Sequence[Turn]) -> tuple[str, str]:
+    """The chat text up to the last picture, and from there to the question, which ends the last turn."""
+    special = re.compile("|".join(re.escape(token) for token in processor.tokenizer.added_tokens_encoder))
+    parts = [[part and _as_plain_text(part, special) for part in turn.parts] for turn in turns]
+    parts[-1].append(_QUESTION)
+    pictures = [(turn, place) for turn, own in enumerate(parts) for place, part in enumerate(own) if part is None]
+    turn, place = pictures[-1] if pictures else (0, -1)
+    parts[turn].insert(place + 1, _CUT)
+    messages = [
+        {"role": turn.role, "content": [{"type": "image"} if p is None else {"type": "text", "text": p} for p in own]}
+        for turn, own in zip(turns, parts, strict=True)
+    ]
+    text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    opening, _, rest = text.partition(_CUT)
+    return opening, rest.partition(_QUESTION)[0]
+
+
+def _as_plain_text(text: str, special: re.Pattern[str]) -> str:
+    """A space of no width keeps an "<image>" that a user typed from being read as the token."""
+    return special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text.replace("\x00", ""))

@@ -1,0 +1,72 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from csteer import Box, UserError
+from csteer.answering.rule import Asked, decide, steers_item
+from csteer.files import write_jsonl
+from csteer.items.item import Item
+from csteer.registry.versions import read_version
+from csteer.verdict.coverage import coverage_of
+
+STORED = Path(__file__).parents[1] / "stored/format-1"
+CITING, NOT_CITING = "What is [1]?", "Which number is the cat?"
+
+
+def covering(**covers):
+    stored = read_version(STORED, "v")
+    plans = dict.fromkeys(covers, stored.verdict.plan)
+    return replace(stored, verdict=replace(stored.verdict, plans=plans, covers=covers))
+
+
+@pytest.mark.parametrize(
+    ("forms", "text", "has_regions", "marked", "steered"),
+    [
+        (["markers"], CITING, True, False, True),
+        (["markers"], CITING, False, False, True),
+        (["markers"], "Describe the picture", True, False, False),
+        (["no-markers"], NOT_CITING, True, False, True),
+        (["no-markers"], NOT_CITING, False, True, True),
+        (["no-markers"], NOT_CITING, False, False, False),
+        (["no-markers"], CITING, True, False, False),
+        ([], CITING, True, False, False),
+    ],
+)
+def test_only_what_the_verdict_covered_is_steered(forms, text, has_regions, marked, steered):
+    decision = decide(covering(open=forms), Asked("open", text, "image", has_regions, marked))
+    assert bool(decision.plan) == steered == (decision.why_plain is None)
+
+
+def test_a_kind_with_no_plan_is_refused_only_where_steering_is_plainly_wanted():
+    version = covering(choices=["markers"])
+    with pytest.raises(UserError, match="no Plan for open questions"):
+        decide(version, Asked("open", CITING, "image", True, False))
+    assert not decide(version, Asked("open", "Describe the picture", "image", True, False)).plan
+    assert not decide(version, Asked("open", CITING, "image", False, False)).plan
+
+
+def test_a_question_with_no_picture_is_plain():
+    assert not decide(covering(open=["markers"]), Asked("open", CITING, None, False, False)).plan
+
+
+def test_a_version_steers_the_items_that_it_was_tested_on_and_no_unmarked_one():
+    regions = (Box(0, 0, 5, 5),)
+    items = [
+        Item("a", NOT_CITING, "1", regions=regions),
+        Item("b", "Nearer?", "[1]", choices=("[1]", "[2]"), marked=True),
+    ]
+    unmarked = Item("c", "What is it?", "A", choices=("A", "B"))
+    covers = coverage_of([*items, unmarked])
+    assert covers == {"open": ["no-markers"], "choices": ["markers"]}
+    assert [steers_item(covering(**covers), item) for item in [*items, unmarked]] == [True, True, False]
+
+
+def test_a_verdict_from_before_coverage_was_recorded_covers_what_its_predictions_asked(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "version")
+    assert read_version(folder, "v").covers == {"choices": ["markers"]}
+    line = {"arm": "steered", "question": NOT_CITING, "log_probs": [0, 0]}
+    for truth, form in [("1", "no-markers"), ("[1]", "markers")]:
+        write_jsonl(folder / "predictions.jsonl", [line | {"truth": truth}])
+        assert read_version(folder, "v").covers == {"choices": [form]}
