@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 CACHE_VARIABLE = "CSTEER_JUDGE_CACHE"
 # Raise one when the same case would get another result, so that finished stages run again.
-OFFLINE_RULES_VERSION = 1
+OFFLINE_RULES_VERSION = 2
 OPENAI_RULES_VERSION = 1
 
 _SERVER_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/\S*)?")

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+_BOXED = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}")
+_LATEX = re.compile(r"\\(?:text|math)\w*|\\[()\[\]]|[{}]|\$(?!\d)")
 _BARE = re.compile(r"\W*([A-Za-z])\W*")
 _DECLARED = re.compile(
-    r"(?i:\b(?:answer|choice|option)(?: is:?|:))\s*(?i:option |choice )?(?:[(\[]|\\boxed\{)?"
+    r"(?i:\b(?:answer|choice|option)(?: is:?|:))\s*(?i:option |choice )?[(\[]?"
     r"(?!A (?!because|since)[a-z])"  # the article
     r"([A-Z])\b(?![)\]]? (?:or|and) [(\[]?[A-Z]\b)"
 )
@@ -21,6 +23,8 @@ def read_choice(reply: str, choices: Sequence[str] | int) -> int | None:
     reply = reply.rpartition("</think>")[2].replace("*", "").strip()
     if "<think>" in reply:
         return None
+    if _plain(reply) not in texts:
+        reply = _LATEX.sub("", _BOXED.sub(r" Answer: \1", reply)).strip()
     if (bare := _BARE.fullmatch(reply)) and bare[1].upper() in letters:
         return letters.index(bare[1].upper())
     if _plain(reply) in texts:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from csteer.items.markers import MARKER, labels_in
+from csteer.judge.offline.contradiction import contradicts
 from csteer.judge.offline.statements import Statement, read_statements
 
 PASS_MARK = 0.6
@@ -48,7 +49,8 @@ class Reference:
         invented = said.keys() - truth.keys() - set(self.labels)
         # The worst marker weighs as much as all together: one mix-up among many markers is still a mix-up.
         mean = sum(shares) / (len(shares) + len(invented))
-        return (mean + min(mean, *shares)) / 2
+        share = (mean + min(mean, *shares)) / 2
+        return share / 2 if contradicts(answer, self.truth, self.labels) else share
 
     def is_covered_by(self, answer: str) -> bool:
         """Whether a description of the truth's subjects holds all its words, whatever else it adds."""
@@ -57,7 +59,7 @@ class Reference:
             about = (statement.words for statement in said if subject in statement.subjects or not statement.subjects)
             if not {word for word in words if not word.startswith("[")} <= frozenset().union(*about):
                 return False
-        return bool(self.facts)
+        return bool(self.facts) and not contradicts(answer, self.truth, self.labels)
 
     def _score_bare(self, answer: str) -> float:
         """For a truth that describes nothing, such as "[2]" or "A"."""

@@ -76,6 +76,25 @@ def test_a_wrong_answer_scores_low_and_is_mended(task, answer, corrected):
     assert score(task, corrected) == 1
 
 
+@pytest.mark.parametrize(
+    ("truth", "answer"),
+    [
+        ("[1] is wearing a helmet", "[1] is wearing no helmet"),
+        ("[1] is a tall man wearing no helmet", "[1] is a tall man wearing a helmet"),
+        ("[1] is a tall young man with a helmet.", "[1] is a tall young man without a helmet."),
+        ("[1] is a brown dog asleep left of the wooden table.", "[1] is a brown dog asleep right of the wooden table."),
+        (
+            "[1] holds a cup in his left hand and a phone in his right hand.",
+            "[1] holds a cup in his right hand and a phone in his left hand.",
+        ),
+    ],
+)
+def test_a_description_that_says_the_reverse_fails_however_many_words_it_shares(truth, answer):
+    for question in ("Describe [1].", "What is [1] wearing?"):
+        assert score((question, truth), answer) <= 0.6 < score((question, truth), f"{truth.rstrip('.')}. That is all.")
+        assert score((question, truth), rewrite((question, truth), answer)) > 0.6
+
+
 def test_a_true_or_false_rubric_gives_nothing_between():
     assert [score(RELATION, text, "gar-simple") for text in ("[1] sits on top of [0].", "[1] is near [0].")] == [1, 0]
 
