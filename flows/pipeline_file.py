@@ -76,6 +76,7 @@ def _data_files(build: Build, role: Role) -> list[Path]:
     files = data_paths(source.dataset, build.workspace.locate(source.path))
     if dataset_named(source.dataset).is_own:
         media = {path for item in build.items(role) for path in item_files(item)}
+        files += build.surveys[role].label_files
         # A folder that holds our outputs cannot be a dependency, so its files are named one by one.
         files += sorted({path if outputs.is_relative_to(path.parent.resolve()) else path.parent for path in media})
     return [path for path in dict.fromkeys(files) if not outputs.is_relative_to(path.resolve())]

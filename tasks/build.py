@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 from csteer.datasets import load_items
-from csteer.datasets.request import Request, Role
+from csteer.datasets.request import ROLES, Request, Role
+from csteer.datasets.survey import Survey
 from csteer.designs import DESIGNS, Design
 from csteer.files import digest, write_atomically
 from csteer.items.item import Item, Kind
@@ -37,6 +38,7 @@ class Build:
         self.scratch = workspace.work  # holds finished stages and shards
         self.runner: Runner = local_runner(workspace.work / "prefixes")
         self.listener: Listener | None = None
+        self.surveys = {role: Survey() for role in ROLES}  # filled in as `items` reads
         self._items: dict[Role, list[Item]] = {}
 
     @classmethod
@@ -81,7 +83,9 @@ class Build:
             path = self.workspace.locate(source.path) if source.path else None
             size = None if source.size == "all" else source.size
             scratch = self.workspace.work / "datasets"
-            request = Request(role, scratch, path, size, self.config.seed, source.questions, prefer, download)
+            request = Request(
+                role, scratch, path, size, self.config.seed, source.questions, prefer, download, self.surveys[role]
+            )
             items = load_items(source.dataset, request)
             self.workspace.refuse_outputs(
                 {*filter(None, [path]), *(file for item in items for file in item_files(item))}

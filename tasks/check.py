@@ -4,9 +4,11 @@ from typing import Any
 
 from csteer.datasets.problems import BadRecords, noting
 from csteer.datasets.request import ROLES, Role
+from csteer.datasets.survey import USED, Survey
 from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.pictures.contact_sheet import contact_sheet
+from csteer.pictures.media import picture_id
 from csteer.pictures.render import render, view_key
 from csteer.pictures.view import Size
 from csteer.tasks.build import Build
@@ -23,7 +25,8 @@ def _seen(size: Size, _: bool) -> Size:
 
 
 def _check(build: Build, role: Role) -> dict[str, Any]:
-    config = build.config
+    config, survey = build.config, build.surveys[role]
+    survey.everything = True
     items: list[Item] = []
     problems: list[str] = []
     try:
@@ -32,16 +35,37 @@ def _check(build: Build, role: Role) -> dict[str, Any]:
         items, problems = bad.items, [f"{bad.path.name}, {problem}" for problem in bad.problems]
     except UserError as error:
         problems = [str(error)]
-    views, drawable = {view_key(item): item for item in items}, []
-    with build.progress(f"check: {role}", len(views)) as step:
+    views, drawable = {view_key(item): item for item in items}, set()
+    undrawn = sorted(set(survey.pictures) - {picture for item in items for picture in item.images})
+    with build.progress(f"check: {role}", len(views) + len(undrawn)) as step:
         for item in views.values():
             with noting(problems, getattr(config, role).dataset):
                 render(item, config.marks, _seen, config.model.frames)
-                drawable.append(item)
+                drawable.add(view_key(item))
+            step()
+        for picture in undrawn:
+            with noting(problems, getattr(config, role).dataset):
+                picture_id(picture)  # decodes it, and only once for both roles
             step()
     sheet = build.workspace.work / "check" / f"{role}.png"
     sheet.unlink(missing_ok=True)
     if drawable:
-        contact_sheet(drawable, config.marks, _seen, sheet)
-    counts = {"pictures": len(by_picture(items)), "questions": len(items)}
-    return counts | {"problems": problems, "contact_sheet": str(sheet) if drawable else None}
+        shown = [item for item in items if view_key(item) in drawable]
+        contact_sheet(shown, config.marks, _seen, sheet, survey.names)
+    return {
+        "pictures": len(by_picture(items)),
+        "questions": len(items),
+        "classes": _by_class(survey),
+        "stray_label_files": survey.stray_label_files,
+        "problems": problems,
+        "contact_sheet": str(sheet) if drawable else None,
+    }
+
+
+def _by_class(survey: Survey) -> dict[str, dict[str, Any]]:
+    """The most used first."""
+    ranked = sorted(survey.objects.items(), key=lambda entry: (-entry[1][USED], entry[0]))
+    return {
+        name: {"used": counts[USED], "skipped": {reason: n for reason, n in counts.most_common() if reason != USED}}
+        for name, counts in ranked
+    }

@@ -24,7 +24,7 @@ class Source(Section):
     dataset: str = "scenes"
     path: str | None = None
     size: Count | Literal["all"] = 48  # pictures in a sample, questions in an evaluation
-    questions: str | None = None
+    questions: str | list[str] | None = None
 
 
 class Rollout(Section):

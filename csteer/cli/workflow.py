@@ -13,6 +13,7 @@ from csteer.cli.common import (
     prepare_flow,
     print_json,
     print_registration,
+    print_table,
     print_verdict,
     printable,
     run_as_flow,
@@ -22,7 +23,8 @@ from csteer.cli.common import (
 def init(
     folder: Path,
     preset: Annotated[
-        str | None, typer.Option(help="demo, coco, qwen3-vl-image, qwen3-vl-video, internvl-image or internvl-video.")
+        str | None,
+        typer.Option(help="demo, coco, yolo, voc, qwen3-vl-image, qwen3-vl-video, internvl-image or internvl-video."),
     ] = None,
 ) -> None:
     """Make a workspace: a git and DVC folder with params.yaml, dvc.yaml and the prompts."""
@@ -100,9 +102,24 @@ def check(overrides: Overrides = None, as_json: AsJson = False) -> None:
         for role, found in report.items():
             sheet = f"; look at {found['contact_sheet']}" if found["contact_sheet"] else ""
             print(f"{role}: {found['questions']} questions on {found['pictures']} pictures{sheet}")
+            _print_classes(found)
         print(printable("\n".join([*problems, f"Problems: {len(problems) or 'none'}"])))
     if problems:
         raise typer.Exit(2)
+
+
+def _print_classes(found: dict[str, Any]) -> None:
+    def reasons(skipped: dict[str, int]) -> str:
+        return "; ".join(f"{reason}: {count:,}" for reason, count in skipped.items())
+
+    rows = [
+        {"class": name, "objects used": f"{counts['used']:,}", "skipped": reasons(counts["skipped"])}
+        for name, counts in found["classes"].items()
+    ]
+    if rows:
+        print_table(rows)
+    if found["stray_label_files"]:
+        print(f"Label files that have no picture, and are skipped: {found['stray_label_files']:,}")
 
 
 def deploy(

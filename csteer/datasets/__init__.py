@@ -33,11 +33,16 @@ class Dataset:
 _SCENES = Dataset(
     "generated.scenes", has_question_types=True, open_questions="open", choice_questions="color", takes_path=False
 )
+_LABELLED = Dataset(
+    "own.labelled_photos", has_question_types=True, open_questions="name-open", choice_questions="name", is_own=True
+)
 _DATASETS = {
     "scenes": _SCENES,
     "scenes-video": replace(_SCENES, loader="load_video", modality="video"),
     "jsonl": Dataset("own.jsonl", modality=None, is_own=True),
-    "coco": Dataset("own.coco", has_question_types=True, is_own=True),
+    "coco": replace(_LABELLED, loader="load_coco"),
+    "yolo": replace(_LABELLED, loader="load_yolo"),
+    "voc": replace(_LABELLED, loader="load_voc"),
     "inst-it-image": Dataset("published.inst_it", "load_images"),
     "inst-it-video": Dataset("published.inst_it", "load_videos", "video"),
     "gar-mc": Dataset("published.gar", "load_choices", only_choices=True),
@@ -57,7 +62,7 @@ NAMES = tuple(_DATASETS)
 
 def load_items(name: str, request: Request) -> list[Item]:
     dataset = dataset_named(name)
-    if request.questions is not None and not dataset.has_question_types:
+    if request.questions and not dataset.has_question_types:
         raise UserError(f"{name} has no question types to choose from; remove {request.role}.questions")
     items: list[Item] = getattr(dataset.module, dataset.loader)(request)
     if not items:

@@ -1,14 +1,17 @@
 """What a dataset is asked for, and the seeded draw that all of them share."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from csteer.datasets.survey import Survey
+from csteer.errors import UserError
 from csteer.items.item import Kind
 
 T = TypeVar("T")
+Name = TypeVar("Name", bound=Hashable)
 Role = Literal["sample", "evaluate"]
 ROLES: tuple[Role, ...] = ("sample", "evaluate")
 
@@ -20,9 +23,25 @@ class Request:
     path: Path | None = None
     size: int | None = None  # pictures for a sample, questions for an evaluation; None is all
     seed: int = 0
-    questions: str | None = None  # a question type, for datasets that make their own
+    questions: str | Sequence[str] | None = None  # question types, for datasets that make their own
     prefer: Kind = "choices"  # what those datasets make when `questions` is not given
     download: bool = True  # False: only name the hub files that are missing, by raising NeedsDownload
+    survey: Survey = field(default_factory=Survey, compare=False)  # filled in by the readers of users' own data
+
+    def question_types(self, known: Collection[str], default: str) -> list[str]:
+        names = self.questions.split(",") if isinstance(self.questions, str) else self.questions or ()
+        asked = list(dict.fromkeys(name.strip() for name in names if name.strip()))
+        if unknown := [name for name in asked if name not in known]:
+            raise UserError(f"{self.role}.questions has {unknown[0]!r}; this dataset makes {', '.join(known)}")
+        return asked or [default]
+
+    def room(self, pictures: int, questions: int) -> int | None:
+        """How many of the next picture's questions to take, when so many are drawn. None is all."""
+        if self.size is None:
+            return None
+        if self.role == "sample":
+            return None if pictures < self.size else 0
+        return max(self.size - questions, 0)
 
 
 class NeedsDownload(Exception):
@@ -34,9 +53,11 @@ def draw(records: Iterable[T], request: Request, picture: Callable[[T], Hashable
     by_picture: dict[Hashable, list[T]] = {}
     for record in records:
         by_picture.setdefault(picture(record), []).append(record)
-    order = sorted(
-        by_picture, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest()
-    )
+    order = in_draw_order(by_picture, request)
     if request.role == "sample":
         return [record for name in order[: request.size] for record in by_picture[name]]
     return [record for name in order for record in by_picture[name]][: request.size]
+
+
+def in_draw_order(pictures: Iterable[Name], request: Request) -> list[Name]:
+    return sorted(pictures, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest())

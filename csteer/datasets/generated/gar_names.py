@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from csteer.datasets.generated.gar_photos import Photo, annotation_files, photos_for, picture_count, question_about
 from csteer.datasets.request import Request, draw
-from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.items.regions import Mask
 from csteer.pictures.media import picture_id
@@ -14,11 +13,7 @@ __all__ = ["annotation_files", "load"]
 
 
 def load(request: Request) -> list[Item]:
-    if request.questions not in (None, "both-orders"):
-        raise UserError(
-            f'gar-names has no "{request.questions}" questions; set {request.role}.questions to both-orders or null'
-        )
-    labellings = 2 if request.questions else 1
+    labellings = 2 if request.question_types(["both-orders"], "one-order") == ["both-orders"] else 1
     photos = [photo for photo in photos_for(request) if len({subject.name for subject in photo}) == 2]
     count = picture_count(request, questions_each=2 * labellings)
     drawn = draw(photos, replace(request, size=count), lambda photo: photo[0].photo_digest)

@@ -65,9 +65,7 @@ def load_video(request: Request) -> list[Item]:
 
 
 def _generate(request: Request, frames: int) -> list[Item]:
-    questions = request.questions or ("color" if request.prefer == "choices" else "describe")
-    if questions not in QUESTIONS:
-        raise UserError(f"{request.role}.questions is {questions!r}; scenes have {', '.join(QUESTIONS)}")
+    questions = request.question_types(QUESTIONS, "color" if request.prefer == "choices" else "describe")
     if request.path:
         raise UserError(f"scenes are generated, so {request.role}.path must be null; or set {request.role}.dataset")
     size = request.size or DEFAULT_SIZE[request.role]
@@ -77,7 +75,7 @@ def _generate(request: Request, frames: int) -> list[Item]:
     return list(islice((item for items in scenes for item in items), size))
 
 
-def _scene_items(request: Request, number: int, questions: str, frames: int) -> Iterator[Item]:
+def _scene_items(request: Request, number: int, questions: list[str], frames: int) -> Iterator[Item]:
     rng = random.Random(f"{request.seed}/{request.role}/{number}")
     shapes = _place_shapes(rng)
     drift = [(rng.randint(-6, 6), rng.randint(-6, 6)) for _ in shapes]
@@ -88,10 +86,9 @@ def _scene_items(request: Request, number: int, questions: str, frames: int) -> 
     folder = request.scratch / "scenes" / digest(repr(clip))
     files = tuple(_picture(folder / f"{frame}.png", placed) for frame, placed in enumerate(clip))
     regions = tuple(Point(s.x, s.y, label=s.label, frame=frame) for frame, placed in enumerate(clip) for s in placed)
-    for index, (text, answer, choices) in enumerate(QUESTIONS[questions](shapes)):
-        item = Item(
-            f"{request.role}-{number}-{index}", text, answer, regions=regions, choices=choices, category=questions
-        )
+    asked = [(kind, *wording) for kind in questions for wording in QUESTIONS[kind](shapes)]
+    for index, (kind, text, answer, choices) in enumerate(asked):
+        item = Item(f"{request.role}-{number}-{index}", text, answer, regions=regions, choices=choices, category=kind)
         yield replace(item, images=files) if frames == 1 else replace(item, video=folder, fps=FPS)
 
 

@@ -1,13 +1,17 @@
 """A user's own questions, one JSON object on each line."""
 
-from json import JSONDecodeError
+import io
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from csteer.datasets.own.user_json import parse_json, read_text
+from csteer.datasets.own.user_files import read_text
+from csteer.datasets.own.user_json import parse_json
 from csteer.datasets.problems import BadRecords, noting
-from csteer.datasets.request import Request, draw
+from csteer.datasets.request import Request, in_draw_order
 from csteer.errors import UserError
+from csteer.items.forms import as_name
 from csteer.items.item import Item
 from csteer.items.markers import labels_in
 from csteer.items.records import ITEMS_FILE, item_from_record
@@ -19,49 +23,76 @@ from csteer.pictures.video import open_clip
 from csteer.pictures.view import Size
 
 
+class _Line(NamedTuple):
+    number: int
+    id: str
+    text: str  # parsed again if it is drawn: that is cheaper than keeping every record
+
+
 def load(request: Request) -> list[Item]:
+    """Every line must be JSON with an id of its own. The rest is checked as a record is drawn."""
     if request.path is None:
         raise UserError(f"the jsonl dataset needs a file; set {request.role}.path in params.yaml")
     path = request.path / ITEMS_FILE if request.path.is_dir() else request.path
-    items, problems = _read(path)
-    # A picture goes by the id of its first record, which does not change when the data is moved.
-    names = {item.media: item.id for item in reversed(items)}
-    drawn = draw(items, request, lambda item: names[item.media])
+    problems: list[str] = []
+    by_picture = _by_picture(path, problems)
+    items: list[Item] = []
+    pictures = 0
+    for name in in_draw_order(by_picture, request):
+        room = request.room(pictures, len(items))
+        if room == 0 and not request.survey.everything:
+            break
+        good = []
+        for line in by_picture[name]:
+            with noting(problems, f"line {line.number} (id {line.id})"):
+                good.append(_checked(item_from_record(parse_line(line.text), path.parent)))
+        request.survey.pictures += (file for item in good if not item.video for file in item.images + item.plain)
+        items += good[:room]
+        pictures += bool(good)
     if problems:
-        raise BadRecords(path, problems, drawn)
-    return drawn
+        raise BadRecords(path, sorted(problems, key=lambda problem: int(problem.split()[1].rstrip(":"))), items)
+    return items
 
 
-def _read(path: Path) -> tuple[list[Item], list[str]]:
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are not blank."""
     text = read_text(path)
     if not text.strip():
         raise UserError(f"{path} has no records; write one JSON object on each line")
-    if text.lstrip().startswith(("[", "{\n")):
+    if text.lstrip().startswith(("[", "{\n", "{\r")):
         raise UserError(f"{path} is JSON, not JSON Lines; write one whole object on each line (`jq -c` does)")
-    items: list[Item] = []
-    problems: list[str] = []
+    lines = io.StringIO(text, newline=None)  # unlike `splitlines`, it keeps a text's U+2028
+    return ((number, line.strip()) for number, line in enumerate(lines, start=1) if line.strip())
+
+
+def parse_line(line: str) -> Any:
+    return parse_json(line, "the line")
+
+
+def _by_picture(path: Path, problems: list[str]) -> dict[str, list[_Line]]:
+    """A picture goes by the id of its first record, which does not change when the data is moved."""
+    by_media: dict[str, list[_Line]] = {}
     first_line: dict[str, int] = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
+    for number, text in numbered_lines(path):
+        try:
+            record = parse_line(text)
+            name = as_name(record.get("id")) if isinstance(record, dict) else None
+            name = name or item_from_record(record, path.parent).id  # which says what is wrong
+        except UserError as error:
+            problems.append(f"line {number}: {error}")
             continue
-        with noting(problems, f"line {number}"):
-            record = _parse(line)
-            named = f" (id {record['id']})" if isinstance(record, dict) and "id" in record else ""
-            with noting(problems, f"line {number}{named}"):
-                item = item_from_record(record, path.parent)
-                if first_line.setdefault(item.id, number) != number:
-                    raise UserError(f"line {first_line[item.id]} has the same id; give each record its own")
-                _check_text(item)
-                _check_media(item)
-                items.append(item)
-    return items, problems
+        if first_line.setdefault(name, number) != number:
+            problems.append(f"line {number} (id {name}): line {first_line[name]} has the same id; give each its own")
+            continue
+        media = os.path.normpath(str(record.get("image") or record.get("images") or record.get("video")))
+        by_media.setdefault(media, []).append(_Line(number, name, text))
+    return {lines[0].id: lines for lines in by_media.values()}
 
 
-def _parse(line: str) -> Any:
-    try:
-        return parse_json(line)
-    except JSONDecodeError as error:
-        raise UserError(f"not JSON at column {error.colno} ({error.msg}); write one whole object a line") from error
+def _checked(item: Item) -> Item:
+    _check_text(item)
+    _check_media(item)
+    return item
 
 
 def _check_text(item: Item) -> None:

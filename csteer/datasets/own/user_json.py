@@ -1,30 +1,24 @@
-"""Reading the JSON files that users bring."""
+"""Parsing the JSON that users bring."""
 
-import json
-from collections import Counter
-from pathlib import Path
 from typing import Any
+
+import jiter
 
 from csteer.errors import UserError
 
+_PLAINER = {
+    "recursion limit": "it is nested over 200 deep",
+    "hex escape": "a \\u escape is half a character, such as a cut emoji",
+    "duplicate key": "a key appears twice in one object",
+}
 
-def read_text(path: Path) -> str:
+
+def parse_json(text: str | bytes, name: str = "this") -> Any:
+    """Refuses a repeated key, half a character and deep nesting, all of which Python's own parser lets through."""
+    content = text.encode(errors="backslashreplace") if isinstance(text, str) else text
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}; check the dataset's `path`") from error
-
-
-def parse_json(text: str) -> Any:
-    """Raises JSONDecodeError, which the caller can place in its file."""
-    return json.loads(text, object_pairs_hook=_without_repeats)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise UserError(f'the key "{key}" appears twice in one object; keep one')
-    return found
+        return jiter.from_json(content, catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError as error:
+        cause = "".join(f"{plainly}: " for words, plainly in _PLAINER.items() if words in str(error))
+        cause += str(error) if b"\n" in content else str(error).replace("line 1 ", "")
+        raise UserError(f"{name} is not JSON that csteer reads ({cause}); mend it") from None

@@ -6,9 +6,12 @@ import pytest
 from PIL import Image
 
 from csteer import Box, Mask, UserError
-from csteer.datasets.own.coco import load
+from csteer.datasets.own.labelled_photos import load_coco as load
 from csteer.datasets.problems import BadRecords
 from csteer.datasets.request import Request
+from csteer.datasets.survey import Survey
+from csteer.pictures.masks import measure_mask
+from csteer.pictures.media import picture_size
 
 DOG = {"category_id": 1, "bbox": [5, 5, 60, 40]}
 OWL = {"category_id": 2, "bbox": [150, 70, 20, 20]}
@@ -50,11 +53,20 @@ def test_answers_are_true_and_each_choice_is_right_equally_often(tmp_path):
     assert len({item.regions for item in items[:8]}) == 1
 
 
-def test_labels_are_shuffled_by_picture_and_seed(tmp_path):
+def test_labels_are_shuffled_by_picture_alone(tmp_path):
     path = write(tmp_path, count=60)
-    first, again, other = ({i.id: dog_label(i) for i in loaded(path, prefer="open", seed=seed)} for seed in (0, 0, 1))
-    assert first == again != other
+    first, other = ({i.id: dog_label(i) for i in loaded(path, prefer="open", seed=seed)} for seed in (0, 1))
+    assert first == other
     assert 20 <= Counter(first.values())["1"] <= 40
+
+
+def test_questions_are_a_list_or_one_name(tmp_path):
+    path = write(tmp_path)
+    together = loaded(path, questions=["which", "name-open", "which"])
+    assert together == loaded(path, questions="which") + loaded(path, questions="name-open")
+    assert together == loaded(path, questions="which, name-open")
+    with pytest.raises(UserError, match=r"evaluate\.questions has 'wich'.* which"):
+        loaded(path, questions=["name", "wich"])
 
 
 def test_a_description_has_a_sentence_for_each_marker(tmp_path):
@@ -106,10 +118,110 @@ def test_every_bad_annotation_is_reported(tmp_path):
         "fractions": {"bbox": [0.7, 0.7, 0.6, 0.6]},
         "does not list": {"category_id": 9},
         "empty": {"segmentation": {"size": [100, 200], "counts": [20000]}},
-        "0 or 1": {"iscrowd": "0"},
+        "0 or 1": {"iscrowd": "many"},
     }
     with pytest.raises(BadRecords) as raised:
         loaded(write(tmp_path, [*(OWL | fault for fault in faults.values()), DOG, OWL]))
-    for number, (problem, cause) in enumerate(zip(raised.value.problems, faults, strict=True)):
+    for number, (problem, cause) in enumerate(zip(sorted(raised.value.problems), faults, strict=True)):
         assert problem.startswith(f"annotation {number} (image 0): ") and cause in problem
     assert len(raised.value.items) == 8
+
+
+def edited(path, change):
+    document = json.loads(path.read_bytes())
+    change(document)
+    path.write_text(json.dumps(document))
+    return path
+
+
+def bounds(item):
+    size = picture_size(item.images[0])
+    return sorted(measure_mask(r, size)[0] if isinstance(r, Mask) else (r.x0, r.y0, r.x1, r.y1) for r in item.regions)
+
+
+BRUSHED = {"segmentation": {"size": [100, 200], "counts": [15000, 1000, 4000]}, "iscrowd": 1}
+CVAT = {"attributes": {"occluded": False}}
+
+
+def test_cvats_masks_are_kept_and_its_boxes_turned(tmp_path):
+    turned = DOG | {"bbox": [20, 30, 60, 20], "attributes": {"rotation": 90.0}}
+    assert bounds(loaded(write(tmp_path, [turned, OWL | BRUSHED | CVAT]))[0]) == [(40, 10, 60, 70), (150, 0, 160, 100)]
+
+
+def test_a_turned_box_is_clockwise_and_cut_at_the_edge(tmp_path):
+    item = loaded(write(tmp_path, [DOG | {"bbox": [0, 0, 100, 4], "attributes": {"rotation": 45}}, OWL]))[0]
+    assert bounds(item)[0] == pytest.approx((45, 0, 87, 39), abs=1.5)
+
+
+def test_a_file_that_flags_everything_as_a_crowd_means_only_rle(tmp_path):
+    assert len(loaded(write(tmp_path, [DOG | {"iscrowd": 1}, OWL | BRUSHED]))[0].regions) == 2
+
+
+def test_a_survey_counts_every_object_by_class_and_reason(tmp_path):
+    objects = [DOG, DOG, OWL, OWL | BRUSHED, OWL | {"bbox": [90, 90, 3, 1]}, {"category_id": 1, "keypoints": [1, 1, 2]}]
+    loaded(write(tmp_path, objects, count=3), size=1, survey=(survey := Survey(everything=True)))
+    assert survey.objects == {
+        "dog": {"used": 1, "over 4 marks, or on a marked object": 1, "beyond `size`": 4, "keypoints only": 3},
+        "eagle owl": {"used": 1, "beyond `size`": 2, "a crowd": 3, "under 2 pixels wide or high": 3},
+    }
+
+
+@pytest.mark.parametrize(
+    "pictures, file_name", [("data", "a.png"), ("images", "..\\media\\upload\\7\\a.png"), (".", "/home/x/a.png")]
+)
+def test_other_tools_layouts_are_read(tmp_path, pictures, file_name):
+    assert loaded(write(tmp_path, pictures=pictures, file_name=file_name))[0].images == (tmp_path / pictures / "a.png",)
+
+
+def test_two_paths_that_end_alike_do_not_share_a_picture(tmp_path):
+    path = edited(write(tmp_path, count=2, file_name="x/a.png"), lambda d: d["images"][1].update(file_name="y/a.png"))
+    with pytest.raises(BadRecords, match=r"could be x/a\.png or y/a\.png"):
+        loaded(path)
+
+
+def test_quoted_numbers_and_pythons_nan_change_nothing(tmp_path):
+    clean = loaded(write(tmp_path))
+    quoted = DOG | {"bbox": ["5", "5.0", "60", "40"], "category_id": "1", "iscrowd": "0", "area": float("nan")}
+    assert loaded(write(tmp_path, [quoted, OWL], name="b.json", width="200")) == clean
+
+
+def test_a_turned_photo_with_its_stored_size_is_read_only_where_the_meaning_is_clear(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (200, 100)).save(tmp_path / "turned.jpg", exif=exif)
+    polygon = {"category_id": 2, "segmentation": [[100, 50, 200, 50, 200, 100]]}  # the lower right quarter
+    path = write(tmp_path, [DOG, polygon], file_name="turned.jpg")
+    with pytest.raises(BadRecords, match=r"200x100 .* 100x200"):
+        loaded(path)
+    edited(path, lambda document: document.update(info={"contributor": "Label Studio"}))
+    assert bounds(loaded(path)[0])[1] == pytest.approx((50, 100, 100, 200), abs=1)
+    only_upright = write(tmp_path, [DOG, OWL | {"bbox": [50, 150, 20, 20]}], name="b.json", file_name="turned.jpg")
+    assert bounds(loaded(only_upright)[0]) == [(5, 5, 65, 45), (50, 150, 70, 170)]
+
+
+@pytest.mark.parametrize(
+    "annotation, kind",
+    [({"caption": "A dog."}, "captions"), ({"segments_info": [DOG]}, "panoptic"), ({"keypoints": [1, 1]}, "keypoints")],
+)
+def test_another_kind_of_coco_file_is_named(tmp_path, annotation, kind):
+    with pytest.raises(UserError, match=f"a COCO file of {kind}.*instances"):
+        loaded(edited(write(tmp_path, [annotation]), lambda document: document.pop("categories")))
+
+
+def test_only_the_drawn_pictures_are_opened_unless_everything_is_asked_for(tmp_path):
+    path = write(tmp_path, count=50)
+    drawn = loaded(path, size=8)
+
+    def lose_the_others(document):
+        for image in document["images"]:
+            image["file_name"] = "a.png" if drawn[0].id.startswith(f"{image['id']}-") else "gone.png"
+
+    assert loaded(edited(path, lose_the_others), size=8) == drawn
+    with pytest.raises(BadRecords, match="49 bad records"):
+        loaded(path, size=8, survey=Survey(everything=True))
+
+
+def test_augmented_copies_of_a_photo_are_one_group(tmp_path):
+    path = write(tmp_path, file_name=(name := f"door_jpg.rf.{'ab' * 16}.png"))
+    (tmp_path / "a.png").rename(tmp_path / name)
+    assert loaded(path)[0].group == "door_jpg"

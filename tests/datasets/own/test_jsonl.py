@@ -8,7 +8,8 @@ from PIL import Image
 from csteer import Box, Point, UserError
 from csteer.datasets.own.jsonl import load
 from csteer.datasets.problems import BadRecords
-from csteer.datasets.request import Request
+from csteer.datasets.request import Request, in_draw_order
+from csteer.datasets.survey import Survey
 
 RECORD = {
     "id": "a",
@@ -35,6 +36,7 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path):
     (item,) = loaded(tmp_path, lines({}))
     assert item.regions == (Box(10, 20, 90, 140, label="1"), Point(200, 80, label="2"))
     assert loaded(tmp_path, f"\n{lines({})} \n".replace("\n", "\r\n"), "utf-8-sig") == [item]
+    assert loaded(tmp_path, lines({}), "utf-16") == [item]
     assert loaded(tmp_path, lines({"image": unicodedata.normalize("NFD", "my photos\\café.png")})) == [item]
 
 
@@ -58,7 +60,7 @@ def test_every_bad_record_is_reported_with_its_line_and_id(tmp_path):
     for line, (problem, cause) in enumerate(zip(named, faults, strict=True), start=3):
         assert problem.startswith(f"line {line} (id r{line}): ") and cause in problem
     assert repeated.startswith("line 12 (id a): line 1 has the same id")
-    assert broken.startswith("line 13: not JSON") and "appears twice" in twice
+    assert broken.startswith("line 13: the line is not JSON") and "appears twice" in twice
     assert [item.id for item in error.items] == ["a"]
     assert "and 2 more" in str(error) and "csteer check" in str(error)
 
@@ -69,7 +71,11 @@ def test_marks_that_are_drawn_in_need_no_regions(tmp_path):
 
 @pytest.mark.parametrize(
     "text, encoding, cause",
-    [(lines({}), "utf-16", "UTF-8"), (json.dumps([RECORD]), "utf-8", "not JSON Lines"), ("\n", "utf-8", "no records")],
+    [
+        (lines({"question": "\u00e9?"}), "cp1252", "UTF-8"),
+        (json.dumps([RECORD]), "utf-8", "not JSON Lines"),
+        ("\n", "utf-8", "no records"),
+    ],
 )
 def test_a_wrong_kind_of_file_is_named(tmp_path, text, encoding, cause):
     with pytest.raises(UserError, match=cause):
@@ -85,3 +91,19 @@ def test_the_draw_takes_whole_pictures_wherever_the_data_lies(tmp_path):
         text = lines(*({"id": number, "image": str(folder / f"{number % 8}.png")} for number in range(16)))
         draws.append([item.id for item in loaded(folder, text, size=3)])
     assert draws[0] == draws[1] and len(draws[0]) == 6
+
+
+@pytest.mark.parametrize(
+    "value, cause", [('"Is [1] \\ud83d?"', "half a character"), ("[" * 2000 + "]" * 2000, "nested over 200 deep")]
+)
+def test_text_that_nothing_later_could_take_is_refused(tmp_path, value, cause):
+    with pytest.raises(BadRecords, match=cause):
+        loaded(tmp_path, lines({"question": "?"}).replace('"?"', value))
+
+
+def test_a_build_checks_what_it_draws_and_a_survey_everything(tmp_path):
+    text = lines({}, *({"id": number, "image": f"{number}.png"} for number in range(3)))
+    seed = next(seed for seed in range(99) if in_draw_order("a012", Request("sample", tmp_path, seed=seed))[0] == "a")
+    assert [item.id for item in loaded(tmp_path, text, size=1, seed=seed)] == ["a"]
+    with pytest.raises(BadRecords, match="3 bad records"):
+        loaded(tmp_path, text, size=1, seed=seed, survey=Survey(everything=True))

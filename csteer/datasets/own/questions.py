@@ -10,7 +10,7 @@ from functools import partial
 from itertools import permutations
 from random import Random
 
-from csteer.datasets.own.coco_file import Instance
+from csteer.datasets.own.photos import Instance
 from csteer.pictures.masks import Bounds
 from csteer.pictures.view import Size
 
