@@ -59,7 +59,7 @@ class ReplyCache:
         except ImportError as error:
             raise UserError(
                 f"the judge's cache needs the driver {error.name}; install it "
-                "(for PostgreSQL: pip install 'csteer[postgres]', with a postgresql+psycopg:// URL)"
+                "(for PostgreSQL: pip install 'psycopg[binary]', with a postgresql+psycopg:// URL)"
             ) from None
         except (SQLAlchemyError, OSError, ValueError) as error:
             options = self._url.normalized_query

@@ -54,13 +54,26 @@ class ChatClient:
         raise problem  # outside the handler, so that the library's error is not chained to it
 
     def check(self) -> None:
+        """Free where the server lists the model and takes the key. Otherwise one small request decides."""
+        listed: list[str] = []
+
+        def attempt() -> None:
+            listed[:] = self._listed_models()
+            if self._model in listed and self._takes_key():
+                return
+            if '"choices"' not in self._post("Say OK.", None, Dialect(max_tokens=16)):
+                raise UserError(f"{self._server} gives no chat completions; check base_url, which often ends in /v1")
+
         try:
-            retrying(min(self._settings.retries, CHECK_RETRIES), threading.Event())(self._find_model)
+            retrying(min(self._settings.retries, CHECK_RETRIES), threading.Event())(attempt)
         except openai.APIError as error:
             problem = self._explain(error)
         else:
             return
-        raise problem if isinstance(problem, UserError) else UserError(f"{self._server} is not ready: {problem}")
+        message = str(problem) if isinstance(problem, UserError) else f"{self._server} is not ready: {problem}"
+        if listed and self._model not in listed:
+            message += f". It lists: {redact(', '.join(listed[:20]), self._key)}"
+        raise UserError(message)
 
     def close(self) -> None:
         self._api.close()
@@ -75,41 +88,25 @@ class ChatClient:
             options = dialect.options(schema)
             try:
                 create = self._api.chat.completions.with_raw_response.create
-                return create(model=self._model, messages=messages, **options).text
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                if not dialect.learn(options, _complaint(error)):
+                return _unless_error(create(model=self._model, messages=messages, **options).http_response)
+            except openai.APIStatusError as error:
+                if error.status_code not in (400, 422) or not dialect.learn(options, _complaint(error)):
                     raise
 
-    def _find_model(self) -> None:
-        served = self._listed_models()
-        self._try_key()
-        if not served:
-            if '"choices"' not in self._post("Say OK.", None, Dialect(max_tokens=16)):
-                raise UserError(f"{self._server} gives no chat completions; check base_url, which often ends in /v1")
-        elif not any(
-            self._model in (name, name.removeprefix("models/"), name.removesuffix(":latest")) for name in served
-        ):
-            names = redact(", ".join(served[:20]), self._key)
-            raise UserError(f"{self._server} has no model {self._model}; set model to one that it lists: {names}")
-
-    def _try_key(self) -> None:
+    def _takes_key(self) -> bool:
         """Some servers list their models to anyone. An empty request costs nothing, and they look at its key first."""
         try:
             self._api.post("/chat/completions", body={}, cast_to=str)
         except openai.APIStatusError as error:
-            if error.status_code == 401:
-                raise
+            return error.status_code not in (401, 403)
+        return True
 
     def _listed_models(self) -> list[str]:
         """Empty where the server has no such list, or does not show it to this key."""
         try:
             return [str(model["id"]) for model in json.loads(self._api.models.with_raw_response.list().text)["data"]]
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, openai.APIStatusError):
             return []
-        except openai.APIStatusError as error:
-            if error.status_code in (400, 403, 404, 405, 501):
-                return []
-            raise
 
     def _explain(self, error: openai.APIError) -> Exception:
         variable = self._settings.api_key_env
@@ -121,18 +118,34 @@ class ChatClient:
                 f"{self._server} cannot be reached ({cause}); start it or correct base_url, then run again"
             )
         status = error.status_code
-        if status in (401, 403) and not self._key:
+        if status == 401 and not self._key:
             return UserError(
                 f"{self._server} wants a key (HTTP {status}); put it in the environment variable {variable}"
             )
         if status == 401:  # its text is left out: servers quote part of the key there
             return UserError(f"{self._server} refused the key (HTTP 401); put a valid one in the variable {variable}")
         said = f"HTTP {status}: " + " ".join(redact(_complaint(error), self._key).split())[:300]
-        if status in (402, 403) or error.code == "insufficient_quota":
+        if status == 403:  # also how some servers turn down a single prompt
+            return Failure(f"{said}; if every call fails so, check the key in {variable} and its rights")
+        if status == 402 or error.code == "insufficient_quota":
             return UserError(f"{self._server} answered {said}; check the credit and rights of the key in {variable}")
         if status in (404, 405) or status < 400:
             return UserError(f"{self._server} answered {said}; check model, and base_url, which often ends in /v1")
         return Outage(said) if is_transient(error) else Failure(said)
+
+
+def _unless_error(response: Any) -> str:
+    """A gateway that has already sent status 200 puts a later error in the body, with the status as its code."""
+    try:
+        body = json.loads(response.text)
+        reported = body.get("error") or body["choices"][0].get("error")
+    except (ValueError, LookupError, TypeError, AttributeError):
+        reported = None
+    if not reported:
+        return str(response.text)
+    error = openai.APIStatusError("an error in the body", response=response, body=reported)
+    error.status_code = int(str(error.code)) if re.fullmatch(r"[45]\d\d", str(error.code)) else 502
+    raise error
 
 
 def _complaint(error: openai.APIStatusError) -> str:

@@ -29,8 +29,12 @@ def read_completion(body: str) -> Reply:
     try:
         choice = json.loads(body)["choices"][0]
         content, finish_reason = choice["message"].get("content"), choice.get("finish_reason")
+        if isinstance(content, list):  # in parts, with any thinking apart from the text
+            content = "".join(part["text"] for part in content if part.get("type") in ("text", "output_text"))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise Failure("the server's reply is no chat completion; check base_url", body) from None
+    if finish_reason in ("error", "content_filter"):
+        raise Failure(f"the server broke the reply off ({finish_reason})", body)
     if not isinstance(content, str) or not content.strip():
         raise Failure(RAISE_THE_LIMIT if finish_reason == "length" else "the reply is empty or a refusal", body)
     # Databases refuse NUL and halves of surrogate pairs.

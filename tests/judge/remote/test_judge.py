@@ -12,7 +12,7 @@ from csteer.judge.remote.backoff import LONGEST_PAUSE, Stopped, retrying
 from csteer.prompts import load_prompts
 from tests import judge_fixtures
 from tests.judge_fixtures import cases, scores
-from tests.judge_server import JudgeServer, Response, default_reply, error
+from tests.judge_server import JudgeServer, Response, completion, default_reply, error
 
 server, connect = judge_fixtures.server, judge_fixtures.connect
 KEY = "made-up/key+0123456789"
@@ -76,6 +76,7 @@ def test_a_silent_server_times_out(server, connect):
     ("reply", "fix", "most_requests"),
     [
         (error(401, "who?"), "OPENAI_API_KEY", 2),
+        (error(403, "not allowed"), "its rights", 33),
         (error(404, "no such model"), "check model", 2),
         (Response("", 307, {"Location": "/v1/chat/completions"}), "base_url", 2),
         (None, "cannot be reached", 2),
@@ -92,12 +93,49 @@ def test_a_hopeless_call_stops_early(server, connect, reply, fix, most_requests)
 
 def test_check_makes_no_paid_call_where_models_are_listed(server, connect):
     connect().check()
-    with pytest.raises(UserError, match="lists: mock-judge"):
-        connect(model="other").check()
-    server.models = error(401, "who?")
-    with pytest.raises(UserError, match="variable MY_KEY"):
-        connect(api_key_env="MY_KEY").check()
     assert server.requests == []
+
+
+@pytest.mark.parametrize("models", [error(401, "who?"), error(500, "oops"), Response({"data": [{"id": "gpt"}]})])
+def test_check_believes_a_real_request_over_the_list_of_models(server, connect, models):
+    server.models = models
+    connect().check()
+    assert len(server.requests) == 1 and server.requests[0].body["max_tokens"] == 16
+
+
+@pytest.mark.parametrize(("status", "fix"), [(404, "lists: mock-judge"), (401, "MY_KEY"), (403, "MY_KEY")])
+def test_check_stops_where_the_real_request_is_refused(server, connect, status, fix):
+    server.reply = lambda request: error(status, "no")
+    with pytest.raises(UserError, match=fix):
+        connect(model="other", api_key_env="MY_KEY").check()
+
+
+def test_a_flagged_prompt_fails_only_its_own_case(server, connect):
+    server.reply = lambda request: error(403, "flagged") if request.block("answer") == "rude" else "1"
+    grades = connect().score(cases("a", "rude", "b"))
+    assert scores(grades) == [1, None, 1] and "flagged" in grades[1].reason
+
+
+@pytest.mark.parametrize("in_choice", [False, True])
+@pytest.mark.parametrize(("code", "score"), [(429, 1), ("502", 1), ("overloaded", 1), (400, None), (403, None)])
+def test_an_error_inside_a_200_is_treated_by_its_code(server, connect, in_choice, code, score):
+    body = {"error": {"code": code, "message": "upstream"}}
+    body = {"choices": [body | {"message": {"content": "0"}}]} if in_choice else body
+    replies = iter([Response(body, 200, {"Retry-After": 0}), "1"])
+    server.reply = lambda request: next(replies)
+    assert scores(connect(retries=1).score(cases("a"))) == [score]
+
+
+def test_a_reply_in_parts_is_read_without_its_thinking(server, connect):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": '{"score": 0}'}]}
+    parts = [thinking, {"type": "text", "text": '{"score":'}, {"type": "text", "text": " 0.5}"}]
+    server.reply = lambda request: completion(parts if request.block("answer") == "a" else [thinking])
+    assert scores(connect().score(cases("a", "b"))) == [0.5, None]
+
+
+def test_a_reply_that_a_filter_broke_off_is_no_score(server, connect):
+    server.reply = lambda request: completion("0", "content_filter")
+    assert scores(connect().score(cases("a"))) == [None]
 
 
 def test_check_tries_the_key_where_models_are_listed_to_anyone(server, connect, monkeypatch):
@@ -140,10 +178,10 @@ def test_an_echoed_key_goes_nowhere(server, connect, monkeypatch, tmp_path, capl
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     judge = connect()
     seen = []
-    for reply in (KEY, Response(KEY), error(400, KEY), error(500, KEY), f'{{"score": 1, "rewrite": "{KEY}"}}'):
+    for reply in (KEY, Response(KEY), error(403, KEY), error(500, KEY), f'{{"score": 1, "rewrite": "{KEY}"}}'):
         server.reply = lambda request, reply=reply: reply
         seen += [*judge.score(cases("a")), *judge.rewrite(cases("a"))]
-    for status in (401, 403, 404):
+    for status in (401, 402, 404):
         server.reply = lambda request, status=status: error(status, KEY)
         with pytest.raises(UserError) as raised:
             judge.score(cases("b"))
