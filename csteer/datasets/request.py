@@ -27,6 +27,7 @@ class Request:
     prefer: Kind = "choices"  # what those datasets make when `questions` is not given
     download: bool = True  # False: only name the hub files that are missing, by raising NeedsDownload
     survey: Survey = field(default_factory=Survey, compare=False)  # filled in by the readers of users' own data
+    shows_plain: bool = True  # whether any stage shows the pictures without their marks
 
     def question_types(self, known: Collection[str], default: str) -> list[str]:
         names = self.questions.split(",") if isinstance(self.questions, str) else self.questions or ()

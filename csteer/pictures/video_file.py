@@ -98,7 +98,7 @@ def _scan(container: InputContainer, stream: av.VideoStream, path: Path) -> tupl
     """Counts the frames without decoding them. There is no index where the timestamps are not one rising clock."""
     index, count, previous = _Index(), 0, None
     timed = container.format.name != "avi"  # whose timestamps FFmpeg only guesses
-    may_jump = bool(container.format.flags & Flags.ts_discont.value)
+    may_jump = Flags.ts_discont in Flags(container.format.flags)
     for number, packet in enumerate(container.demux(stream)):
         if not packet.size:
             continue

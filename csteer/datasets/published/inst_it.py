@@ -55,7 +55,7 @@ def with_media(items: list[Item], names: list[str], modality: Modality, source: 
     """Gives each Item the marked media of that name, and their unmarked copy where the dataset has it."""
     if modality == "video":
         names = [f"{name.rstrip('/')}/" for name in names]
-    found = source.files(names, optional=[_plain_name(name) for name in names])
+    found = source.files(names, plain=[_plain_name(name) for name in names])
     placed = []
     for item, name in zip(items, names, strict=True):
         marked, plain = found[name], found.get(_plain_name(name))
@@ -67,6 +67,10 @@ def with_media(items: list[Item], names: list[str], modality: Modality, source: 
                 plain = None  # frame numbers would point at other moments
         placed.append(replace(item, marked=True, plain=(plain,) if plain and plain != marked else ()))
     return placed
+
+
+def media_folders(modality: Modality, request: Request) -> list[str]:
+    return [f"{modality}s_vpt", *([f"{modality}s_raw"] if request.shows_plain else [])]
 
 
 def _plain_name(marked_name: str) -> str:
@@ -87,7 +91,7 @@ def _draw(modality: Modality, instances_field: str, request: Request) -> list[Re
 
 def _annotations(modality: Modality, request: Request) -> Path:
     if request.path is None:
-        return Source(_REPO, request).file(_FILES[modality])
+        return Source(_REPO, request).file(_FILES[modality], media_folders(modality, request))
     files = annotation_files(f"inst-it-{modality}", request.path)
     if len(files) != 1:
         others = f" but {', '.join(file.name for file in files)}" if files else ""

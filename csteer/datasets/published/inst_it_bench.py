@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from csteer.datasets.published.inst_it import with_media
+from csteer.datasets.published.inst_it import media_folders, with_media
 from csteer.datasets.published.reading import Record, checked, choices_and_answer, read_records
 from csteer.datasets.published.source import Source
 from csteer.datasets.published.unpack import embedded_picture
@@ -58,7 +58,7 @@ def choice_texts(record: Record) -> list[str]:
 
 
 def _load(name: str, modality: Modality, request: Request) -> list[Item]:
-    file = _annotations(name, request)
+    file = _annotations(name, modality, request)
     if request.path == file and file.suffix == ".parquet":
         request = replace(request, path=file.parent.parent)  # a config's table lies one folder below the media
     # "012-03" is the third question on picture or video 12, in both forms of the benchmark.
@@ -71,10 +71,10 @@ def _load(name: str, modality: Modality, request: Request) -> list[Item]:
     return with_media(items, [record[media] for record in checked(records, [media], file)], modality, source)
 
 
-def _annotations(name: str, request: Request) -> Path:
+def _annotations(name: str, modality: Modality, request: Request) -> Path:
     as_json, as_parquet = _FILES[name]
     if request.path is None:
-        return Source(_REPO, request).file(as_parquet)
+        return Source(_REPO, request).file(as_parquet, media_folders(modality, request))
     files = annotation_files(name, request.path)
     if not files:
         raise UserError(
@@ -97,7 +97,7 @@ def _wording(name: str, record: Record, file: Path) -> Item:
 
 def _with_embedded(items: list[Item], records: list[Record], source: Source) -> list[Item]:
     plain_names = [f"images_raw/{_picture_name(record)}" for record in records]
-    plain = source.files([], optional=[name for name in plain_names if not name.endswith("/")])
+    plain = source.files([], plain=[name for name in plain_names if not name.endswith("/")])
     return [
         replace(
             item,

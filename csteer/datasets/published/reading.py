@@ -17,7 +17,7 @@ def read_file(path: Path) -> Any:
         return read_jsonl(path) if path.suffix == ".jsonl" else read_json(path)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}; check the path") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}); mend it or fetch it again") from error
 
 

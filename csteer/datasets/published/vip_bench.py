@@ -29,7 +29,7 @@ def load(request: Request) -> list[Item]:
     source = Source(_REPO, request)
     files = source.files(FILES)
     entries = draw(read_entries(*(files[name] for name in FILES)), request, lambda entry: entry.plain)
-    found = source.files([entry.marked for entry in entries], optional=[entry.plain for entry in entries])
+    found = source.files([entry.marked for entry in entries], plain=[entry.plain for entry in entries])
     return [
         replace(
             entry.item,

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import os
 import re
+import zipfile
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import unquote, urlsplit
@@ -28,7 +31,8 @@ COMMIT = "c" * 40
 
 class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        with suppress(ConnectionError):  # a client hangs up on a whole file where it asked for a part
+            self.wfile.write(self.do_HEAD())
 
     def do_HEAD(self):
         root, url = self.server.root, unquote(urlsplit(self.path).path)
@@ -43,7 +47,11 @@ class HubHandler(BaseHTTPRequestHandler):
             body = json.dumps(tree).encode()
         else:
             body = json.dumps({"id": "mock/dataset", "sha": COMMIT}).encode()
-        self.send_response(200 if files else 404)
+        part = self.server.sends_parts and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if part:
+            body = body[int(part[1]) : int(part[2]) + 1]
+        self.server.sent += len(body) * (self.command == "GET")
+        self.send_response(206 if part else 200 if files else 404)
         for header in (("Content-Length", len(body)), ("ETag", f'"{ids.get(name)}"'), ("X-Repo-Commit", COMMIT)):
             self.send_header(*header)
         self.end_headers()
@@ -57,6 +65,7 @@ class HubHandler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
         server.root, server.fetched = tmp_path / "hub", set()
+        server.sends_parts, server.sent = True, 0
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, value in {
@@ -90,7 +99,38 @@ def test_only_the_drawn_pictures_are_fetched_and_a_dry_run_fetches_nothing(hub, 
     assert not hub.fetched
 
 
-def test_video_frames_come_from_the_zip(hub, tmp_path):
+def test_only_the_drawn_files_are_read_out_of_an_archive_and_a_dry_run_gives_the_sizes(hub, tmp_path):
+    write_inst_it_images(loose := tmp_path / "loose", 5)
+    hub.root.mkdir()
+    (loose / "inst_it_dataset_image_51k.json").rename(hub.root / "inst_it_dataset_image_51k.json")
+    for folder in ("images_vpt", "images_raw"):
+        with zipfile.ZipFile(hub.root / f"{folder}.zip", "w") as archive:
+            for file in (loose / folder).rglob("*.*"):
+                archive.write(file, file.relative_to(loose))
+            archive.writestr(f"{folder}/the rest", os.urandom(3_000_000))
+
+    def loaded(size, **request):
+        return load_items("inst-it-image", Request("sample", tmp_path, size=size, **{"shows_plain": False} | request))
+
+    with pytest.raises(NeedsDownload, match=r"json from .*\(\d.*\), then .* images_vpt\.zip \(3\.0 MB in all\)$"):
+        loaded(1, download=False)
+    (item,) = loaded(1)
+    assert item.images[0].read_bytes() == (loose / "images_vpt/a" / item.images[0].name).read_bytes()
+    assert hub.sent < 500_000 and "images_raw.zip" not in hub.fetched
+
+    hub.fetched.clear()
+    assert loaded(1) == [item] and not hub.fetched
+    with pytest.raises(NeedsDownload, match=r"part of images_raw\.zip from .* \(\d+ bytes\)"):
+        loaded(1, download=False, shows_plain=True)
+    assert loaded(1, shows_plain=True)[0].plain
+    hub.sends_parts = False
+    with pytest.raises(NeedsDownload, match=r"^images_vpt\.zip from .* \(3\.0 MB\)"):
+        loaded(2, download=False)
+
+
+@pytest.mark.parametrize("sends_parts", [True, False])
+def test_video_frames_come_from_the_zip(hub, tmp_path, sends_parts):
+    hub.sends_parts = sends_parts
     table = "video_open_ended/test-00000-of-00001.parquet"
     row = {"question_id": "001-01", "question": "At <1>?", "answer": "[1] sits.", "video_path": "videos_vpt/001"}
     write_parquet(hub.root / table, [row])
