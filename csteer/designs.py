@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from csteer.items.item import Item
 from csteer.items.markers import labels_in, relabel
+from csteer.plan import Plan
 
-DesignName = Literal["refer", "shuffle", "truth", "rewrite", "fitted", "random"]
+DesignName = Literal["refer", "shuffle", "truth", "rewrite", "fitted", "pointed", "random"]
 Rollout = Mapping[str, Any]  # a line of kept.jsonl or rewrites.jsonl
 
 
@@ -26,9 +27,24 @@ class Design:
     reads: Literal["filter", "rewrite"] | None  # the last stage that it needs after the sample
     if_no_pairs: str
     uses_choices: bool = False  # Items with choices need no rollouts
+    is_fitted: bool = False  # optimised at fixed sites and layers, not a mean of differences
+    points: bool = False  # fits gains too, and so needs regions
 
     def rolls_out(self, item: Item) -> bool:
         return self.reads is not None and not (self.uses_choices and item.choices)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a fit takes its steps."""
+
+    plan: Plan
+    rate: float
+    falls_over: int | None = None  # the steps over which the rate falls to a tenth
+
+    @property
+    def points(self) -> bool:
+        return any(edit.site == "attention" for edit in self.plan)
 
 
 def as_open(item: Item) -> Item:
@@ -83,6 +99,14 @@ def _fitted(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
     return [Pair(item, replace(item, answer=choice)) for choice in item.choices if choice != item.answer]
 
 
+def _pointed(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
+    """An open answer is learnt from the truth alone, so its other side is empty."""
+    if not item.regions:
+        return []
+    return _fitted(item, rollouts, seed) if item.choices else [Pair(item, replace(item, answer=""))]
+
+
+_NO_REGIONS = "it needs to know where the regions are; give `regions`, or set vectorize.design to fitted"
 _MORE_ROLLOUTS = "no rollout was both kept and correctable; raise filter.max_score, sample.size or rollout.count"
 
 DESIGNS: dict[DesignName, Design] = {
@@ -90,7 +114,8 @@ DESIGNS: dict[DesignName, Design] = {
     "shuffle": Design(_shuffle, None, "it needs two labels on a picture; use other data or another vectorize.design"),
     "truth": Design(_truth, "filter", _MORE_ROLLOUTS),
     "rewrite": Design(_rewrite, "rewrite", _MORE_ROLLOUTS),
-    "fitted": Design(_fitted, "rewrite", _MORE_ROLLOUTS, uses_choices=True),
+    "fitted": Design(_fitted, "rewrite", _MORE_ROLLOUTS, uses_choices=True, is_fitted=True),
+    "pointed": Design(_pointed, None, _NO_REGIONS, uses_choices=True, is_fitted=True, points=True),
     "random": Design(_rewrite, "rewrite", _MORE_ROLLOUTS),
 }
 

@@ -77,6 +77,8 @@ class Steerer:
 @contextmanager
 def steering_hooks(model: Any, processor: Any, vector_set: VectorSet, kind: Kind) -> Iterator[Steerer]:
     _check_same_model(model, vector_set)
+    if vector_set.needs_regions:
+        raise UserError(f"{vector_set.source} points at regions, which `steer` cannot do; ask it through `load`")
     steering = Steering(torch.tensor(vector_set.vectors, device=model.device), vector_set.plan_for(kind))
     steerer, blocks = Steerer(model, processor.tokenizer, vector_set), model.get_decoder().layers
     with ExitStack() as hooks:

@@ -7,13 +7,16 @@ from typing import Any, Literal
 from csteer.errors import UserError
 from csteer.items.item import Kind
 
-Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all"]
+Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all", "attention"]
 Mode = Literal["all", "marker-only", "in-query", "decomposed"]
 
 
 @dataclass(frozen=True)
 class Edit:
-    """`h += strength * vectors[layer]` on the output of block `layer`, at the site's tokens."""
+    """`h += strength * vectors[layer]` on the output of block `layer`, at the site's tokens.
+
+    At the site `attention`, it stands for `strength * gains` in every block from `layer` on.
+    """
 
     site: Site
     layer: int
@@ -44,7 +47,10 @@ def site_groups(mode: Mode, kind: Kind) -> list[tuple[Site, ...]]:
 
 
 def edits_at(sites: Iterable[Site], layers: Iterable[int], strength: float) -> Plan:
-    return tuple(Edit(site, layer, strength) for layer in layers for site in sites)
+    """One edit at `attention` covers every block, whatever the layers of the vectors."""
+    sites = list(sites)
+    added = tuple(Edit(site, layer, strength) for layer in layers for site in sites if site != "attention")
+    return (*added, Edit("attention", 0, strength)) if "attention" in sites else added
 
 
 def plan_for_kind(plan: Plan, kind: Kind) -> Plan:
@@ -68,11 +74,13 @@ def plan_from_json(edits: Iterable[Mapping[str, Any]]) -> Plan:
 
 def describe_plan(plan: Plan) -> str:
     layers: dict[tuple[Site, float], list[int]] = {}
-    for edit in plan:
+    for edit in (edit for edit in plan if edit.site != "attention"):
         layers.setdefault((edit.site, edit.strength), []).append(edit.layer)
     sites: dict[str, list[Site]] = {}
     for (site, strength), at in layers.items():
         sites.setdefault(f"layer{'s' * (len(at) > 1)} {', '.join(map(str, at))}, strength {strength:g}", []).append(
             site
         )
-    return "; ".join(f"{' and '.join(names)} at {where}" for where, names in sites.items()) or "no steering"
+    parts = [f"{' and '.join(names)} at {where}" for where, names in sites.items()]
+    parts += [f"attention towards the regions, strength {e.strength:g}" for e in plan if e.site == "attention"]
+    return "; ".join(parts) or "no steering"

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -127,7 +127,7 @@ class SteeredModel:
 
     def _answer(self, batch: Sequence[Question], views: Sequence[View], plans: Sequence[Plan]) -> list[Answer]:
         engine, style = self.engine, self.engine.choice_style
-        vectors = torch.tensor(self.vector_set.vectors if self.vector_set else [], device=engine.model.device)
+        steering = self.vector_set and Steering.of(self.vector_set, (), engine.model.device)
         prefixes: list[Any] = []
         for place, view in enumerate(views):
             prefixes.append(prefixes[-1] if place and view == views[place - 1] else engine.prefill(view))
@@ -135,7 +135,7 @@ class SteeredModel:
             Row(
                 prefix,
                 make_query(q.question, tuple(q.choices), style, self._prompts),
-                Steering(vectors, plan) if plan else None,
+                replace(steering, plan=plan) if steering and plan else None,
             )
             for q, prefix, plan in zip(batch, prefixes, plans, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""A vector set on disk: float32 `[layers, hidden]`, its provenance and, once evaluated, its verdict."""
+"""A vector set on disk: its Weights, its provenance and, once evaluated, its verdict."""
 
 import shlex
 from dataclasses import dataclass, field, replace
@@ -19,8 +19,27 @@ from csteer.provenance import Provenance
 from csteer.verdict.coverage import Coverage, coverage_of_predictions
 from csteer.verdict.record import Verdict
 
-FORMAT = 1
+FORMAT = 2  # format 1 had no gains
 Vectors = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """All the numbers of a vector set, in float32."""
+
+    vectors: Vectors  # [layers, hidden]
+    gains: Vectors | None = None  # [layers, slots, heads]; only `pointed` has them
+
+    @property
+    def arrays(self) -> dict[str, Vectors]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    @property
+    def digest(self) -> str:
+        return digest(self.vectors if self.gains is None else self)
+
+    def randomized(self, seed: int) -> "Weights":
+        return Weights(**{name: random_like(array, seed) for name, array in self.arrays.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +48,19 @@ class VectorSet:
     provenance: Provenance
     verdict: Verdict | None = None
     source: str = "VECTORS"  # how the user named it, for messages
+    gains: Vectors | None = field(default=None, kw_only=True)
     predicted: Coverage = field(default_factory=dict, kw_only=True)  # stands in for a verdict that lacks `covers`
 
+    @property
+    def weights(self) -> Weights:
+        return Weights(self.vectors, self.gains)
+
+    @property
+    def needs_regions(self) -> bool:
+        return self.gains is not None
+
     def save(self, folder: Path) -> None:
-        write_atomically(folder / "vectors.safetensors", safetensors.numpy.save({"vectors": self.vectors}))
+        write_atomically(folder / "vectors.safetensors", safetensors.numpy.save(self.weights.arrays))
         write_json(folder / "vectors.json", {"format": FORMAT, **self.provenance.to_json()})
 
     @classmethod
@@ -40,16 +68,17 @@ class VectorSet:
         source = source or str(folder)
         try:
             provenance = read_json(folder / "vectors.json")
-            if (found := provenance.get("format")) != FORMAT:
-                raise UserError(f"{source} has format {found}, and this csteer reads format {FORMAT}; upgrade csteer")
-            vectors = safetensors.numpy.load((folder / "vectors.safetensors").read_bytes())["vectors"]
+            if (found := provenance.get("format")) not in range(1, FORMAT + 1):
+                raise UserError(f"{source} has format {found}, and this csteer reads 1 to {FORMAT}; upgrade csteer")
+            weights = Weights(**safetensors.numpy.load((folder / "vectors.safetensors").read_bytes()))
             tested = Verdict.from_json(read_json(verdict)) if verdict and verdict.exists() else None
-            if tested and tested.vectors != digest(vectors):
+            if tested and tested.vectors != weights.digest:
                 raise ValueError("its verdict is that of other vectors")
             predicted = {}
             if tested and not tested.covers and (lines := folder / "predictions.jsonl").exists():
                 predicted = coverage_of_predictions(read_jsonl(lines))
-            return cls(vectors, Provenance.from_json(provenance), tested, source, predicted=predicted)
+            made = Provenance.from_json(provenance)
+            return cls(weights.vectors, made, tested, source, gains=weights.gains, predicted=predicted)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
             raise UserError(f"{source} is not a whole vector set ({error}); build or export it again") from error
 
@@ -97,7 +126,7 @@ class VectorSet:
 
 
 def random_like(vectors: Vectors, seed: int) -> Vectors:
-    """Seeded directions with the same norm at each layer."""
+    """Seeded directions with the same norm at each layer, and for gains in each slot."""
     noise = np.random.default_rng([seed, 1]).standard_normal(vectors.shape)
-    scale = np.linalg.norm(vectors, axis=1, keepdims=True) / np.linalg.norm(noise, axis=1, keepdims=True)
+    scale = np.linalg.norm(vectors, axis=-1, keepdims=True) / np.linalg.norm(noise, axis=-1, keepdims=True)
     return (noise * scale).astype(np.float32)

@@ -54,11 +54,12 @@ def _restore(workspace: Workspace, record: dict[str, Any]) -> Path:
 def _closeness(stored: VectorSet, again: VectorSet) -> dict[str, Any]:
     first, second = stored.vectors.astype(np.float64), again.vectors.astype(np.float64)
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    pairs = list(zip(stored.weights.arrays.values(), again.weights.arrays.values(), strict=True))
     used = lengths > 0  # `fitted` leaves its other layers at zero
     then, now = stored.provenance.to_json(), again.provenance.to_json()
     return {
-        "identical": bool(np.array_equal(first, second)),
-        "largest_difference": float(np.abs(first - second).max()),
+        "identical": all(np.array_equal(then, now) for then, now in pairs),
+        "largest_difference": max(float(np.abs(then - now).max()) for then, now in pairs),
         "lowest_cosine": float(((first * second).sum(1)[used] / lengths[used]).min(initial=1.0)),
         "differences": {
             name: {"stored": then[name], "here": now[name]}

@@ -78,7 +78,7 @@ def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
     if not (items := [picture[0] for picture in by_picture(suitable)[:ATTENTION_PICTURES]]):
         return None
     general = build.prompts["general-question"]
-    job = build.job(JOBS.attention_maps, items, vectors=vector_set.vectors, plan=plan, general_question=general)
+    job = build.job(JOBS.attention_maps, items, weights=vector_set.weights, plan=plan, general_question=general)
     (maps,) = map(safetensors.numpy.load, build.run([job]))
     pictures = [render(item, build.config.marks, build.checkpoint.family.seen_size).pictures[0] for item in items]
     return plots.attention(
@@ -94,9 +94,10 @@ def _changes(build: Build, what: str) -> dict[str, Changes]:
         pictures = len(by_picture(build.items("sample")))
         sizes = sorted({pictures >> halvings for halvings in range(SCALE_POINTS)} - {0, 1} | {pictures})
         return {str(size): {"vectorize": {"size": size if size < pictures else None}} for size in sizes}
-    if config.vectorize.design == "fitted":
+    if build.design.is_fitted:
         raise UserError(
-            f"`fitted` fixes its own sites and layers, so {what} cannot vary; set vectorize.design to another"
+            f"`{config.vectorize.design}` fixes its own sites and layers, so {what} cannot vary; "
+            "set vectorize.design to another"
         )
     if what == "layers":
         layers = "all" if config.evaluate.layers == "auto" else config.evaluate.layers

@@ -10,15 +10,15 @@ from csteer.items.item import Item
 from csteer.judge import Case, Grade, raise_if_too_many_failed
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, in_shards
-from csteer.vectors import Vectors
+from csteer.vectors import Weights
 from csteer.verdict.arms import Arm, Ask, Outcome, choose
 
 Answer = tuple[Item, Arm, dict[str, Any]]
 
 
-def asking(build: Build, vectors: Vectors) -> Ask:
+def asking(build: Build, weights: Weights) -> Ask:
     def ask(items: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
-        shards = _answers(build, vectors, items, arms)
+        shards = _answers(build, weights, items, arms)
         if items and items[0].kind == "open":
             return _graded(build, shards)
         return [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
@@ -30,16 +30,16 @@ def reminder_of(build: Build) -> str:
     return build.config.evaluate.reminder or build.prompts["reminder"]
 
 
-def _answers(build: Build, vectors: Vectors, items: Sequence[Item], arms: Sequence[Arm]) -> Iterator[list[Answer]]:
+def _answers(build: Build, weights: Weights, items: Sequence[Item], arms: Sequence[Arm]) -> Iterator[list[Answer]]:
     # A job is told only what it uses, so that unsteered arms are shared between builds.
-    used = vectors if any(arm.plan for arm in arms) else None
+    used = weights if any(arm.plan for arm in arms) else None
     reminder = reminder_of(build) if any(arm.reminder for arm in arms) else ""
     seed, most = build.config.seed, build.config.evaluate.max_tokens
     shards = in_shards(items)
     names = [arm.name for arm in arms]
     label = f"evaluate: {len(arms) - 1} Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
     jobs = [
-        build.job(JOBS.answers, shard, arms=arms, vectors=used, seed=seed, reminder=reminder, max_tokens=most)
+        build.job(JOBS.answers, shard, arms=arms, weights=used, seed=seed, reminder=reminder, max_tokens=most)
         for shard in shards
     ]
     for result, shard in zip(build.run(jobs, label), shards, strict=True):

@@ -6,12 +6,13 @@ from csteer.datasets import dataset_named
 from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
 from csteer.items.item import Item
+from csteer.models.families.family import NO_LAYOUT
 from csteer.models.query import choice_answers
 from csteer.pictures.identity import all_content_ids
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture
-from csteer.tasks.stages.evaluate import grid_for
+from csteer.tasks.stages.evaluate import grid_for, require_regions
 from csteer.verdict.split import split_items
 from csteer.verdict.trial import by_kind
 
@@ -21,6 +22,8 @@ TEST_ARMS = 5  # that the model answers in: no marks, baseline, steered, random,
 def preflight(build: Build, download: bool = True, call_judges: bool = True) -> dict[str, Any]:
     config, checkpoint = build.config, build.checkpoint
     _check_layers(build, "vectorize")
+    if build.design.points and not checkpoint.family.knows_layout:
+        raise UserError(NO_LAYOUT)
     downloads = [] if checkpoint.downloaded else [f"the weights of {config.model.id}"]
     sample, evaluation = (_items(build, role, download, downloads) for role in ROLES)
     outlook: dict[str, Any] = {
@@ -74,10 +77,12 @@ def _items(build: Build, role: Role, download: bool, downloads: list[str]) -> li
 
 def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlook: dict[str, Any]) -> int:
     """Returns how many answers the judge grades at most."""
-    settings, is_fitted = build.config.evaluate, build.config.vectorize.design == "fitted"
+    settings, is_fitted = build.config.evaluate, build.design.is_fitted
     if len({item.modality for item in sample + items}) > 1:
         raise UserError("vectors are kept per modality, so sample and evaluation must both be images or both be videos")
     check_evaluation_settings(build)
+    if build.design.points:
+        require_regions(items)
     split = split_items(items, all_content_ids(sample))
     outlook["evaluate"] = {"dev": len(split.dev), "test": len(split.test), "dropped": split.dropped}
     dev, test = (len(by_kind(side).get("open", ())) for side in (split.dev, split.test))

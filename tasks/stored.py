@@ -55,7 +55,7 @@ def compare_vector_sets(build: Build, first: VectorSet, second: VectorSet) -> di
         raise Incomparable(str(error)) from error
     scores = []
     for vector_set in (first, second):
-        ask = asking(build_for(build, vector_set), vector_set.vectors)
+        ask = asking(build_for(build, vector_set), vector_set.weights)
         # In the arms of an evaluation, whose finished shards then serve again.
         kinds = by_kind(split.test).items()
         outcomes = [o for kind, asked in kinds for o in ask(asked, main_arms(vector_set.plan_for(kind)))]

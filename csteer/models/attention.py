@@ -3,7 +3,7 @@
 A call without `attend` is ordinary SDPA, so the model's own `forward` and `generate` work as ever.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch.nn.functional as F
@@ -26,10 +26,23 @@ def grouped_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, s
     """Attention in which the heads that share a key head share its memory too.
 
     query: [batch, heads, tokens, dim]; key, value: [batch, key heads, keys, dim];
-    bias: [batch, 1, heads per key head * tokens, keys]. Returns [batch, tokens, heads, dim].
+    bias: [batch, 1 or key heads, heads per key head * tokens, keys]. Returns [batch, tokens, heads, dim].
     """
     folded = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
     return F.scaled_dot_product_attention(folded, key, value, bias, scale=scale).reshape(query.shape).transpose(1, 2)
+
+
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor, scale: float, tokens: Sequence[int]) -> Tensor:
+    """What `grouped_attention` weighs the values by, for some tokens of a batch of one: [heads, len(tokens), keys]."""
+    key_heads, length = key.shape[1], query.shape[2]
+    logits = scale * query[0, :, tokens].float().unflatten(0, (key_heads, -1)) @ key[0, :, None].float().mT
+    return (logits + bias[0].unflatten(1, (-1, length))[:, :, tokens]).softmax(-1).flatten(0, 1)
+
+
+def with_head_bias(bias: Tensor, by_head: Tensor) -> Tensor:
+    """Adds [batch, heads, tokens, first keys] to a bias for `grouped_attention`."""
+    padded = F.pad(by_head.to(bias), (0, bias.shape[-1] - by_head.shape[-1]))
+    return bias + padded.reshape(len(padded), -1, *bias.shape[2:])
 
 
 def as_bias(visible: Tensor, like: Tensor) -> Tensor:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from csteer.models.conversation import Turn, around_last_picture
 from csteer.models.families.family import Family
+from csteer.models.layout import Covers
 from csteer.models.query import Query
 from csteer.models.steering import tokens_in_spans
 from csteer.pictures.view import View
@@ -20,6 +21,7 @@ class Prompt:
 
     tokens: tuple[int, ...]
     markers: tuple[int, ...]
+    question: range  # without earlier turns and the chat format's ending
 
 
 class Chat:
@@ -56,12 +58,21 @@ class Chat:
             inputs[name] = inputs[name][:, :end]
         return inputs, self.tokenizer.decode(tokens[end:])
 
+    def covers(self, view: View, tokens: Sequence[int]) -> Covers:
+        """The view's regions over a prompt's tokens, which hold all of its pictures."""
+        visual = {getattr(self.processor, name, None) for name in ("image_token_id", "video_token_id")}
+        sizes = [picture.size for picture in view.pictures]
+        layout = partial(self.family.token_cells, self.processor, sizes, self._as_video(view), tokens)
+        return Covers(view.areas, [token in visual for token in tokens], layout)
+
     def _prompt(self, before: str, query: Query) -> Prompt:
         turns, before = self._through_last_special(before + query.earlier) if query.earlier else ([], before)
         encoded = self._encode(before + query.text)
         spans = [(len(before) + start, len(before) + end) for start, end in query.markers]
         markers = tuple(len(turns) + at for at in tokens_in_spans(encoded["offset_mapping"], spans))
-        return Prompt((*turns, *encoded["input_ids"], *self._ending), markers)
+        first = sum(end <= len(before) for _, end in encoded["offset_mapping"])
+        question = range(len(turns) + first, len(turns) + len(encoded["input_ids"]))
+        return Prompt((*turns, *encoded["input_ids"], *self._ending), markers, question)
 
     def _through_last_special(self, text: str) -> tuple[list[int], str]:
         """The tokens of chat text up to its last special one, and the text after that."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, grouped_attention
+from csteer.models.attention import as_bias, grouped_attention, with_head_bias
+from csteer.models.pointing import AnswerPointing
 from csteer.models.prefix import Prefix
 from csteer.models.steering import MarkerGate
 from csteer.models.tree import Branch, Tree
@@ -47,13 +48,15 @@ class _Memory:
         self.lanes, self.places = torch.tensor(positions, device=like.device).T
 
     def store_prompts(self, lane: int) -> Any:
-        def watch(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
+        def watch(layer: int, query: Tensor, key: Tensor, value: Tensor, *_: Any) -> None:
             self.keys[layer, lane, :, : key.shape[2]], self.values[layer, lane, :, : key.shape[2]] = key[0], value[0]
 
         return watch
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        # query: [1, heads, rows, dim]
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, pointed: Tensor | None = None
+    ) -> Tensor:
+        # query: [1, heads, rows, dim]; pointed: [rows, heads, first keys]
         if layer == 0:
             self._columns, self.used = self.used + self.places, self.used + self.width
             bias = as_bias(self._sees[:, None, :, : self.used], query)
@@ -61,10 +64,16 @@ class _Memory:
         keys, values = self.keys[layer], self.values[layer]
         keys[self.lanes, :, self._columns] = key[0].transpose(0, 1)
         values[self.lanes, :, self._columns] = value[0].transpose(0, 1)
-        by_lane = query.new_zeros(len(keys), query.shape[1], self.width, query.shape[3])
-        by_lane[self.lanes, :, self.places] = query[0].transpose(0, 1)
-        attended = grouped_attention(by_lane, keys[:, :, : self.used], values[:, :, : self.used], self._bias, scale)
+        by_lane = self._by_lane(query[0].transpose(0, 1))
+        bias = self._bias if pointed is None else with_head_bias(self._bias, self._by_lane(pointed))
+        attended = grouped_attention(by_lane, keys[:, :, : self.used], values[:, :, : self.used], bias, scale)
         return attended[self.lanes, self.places][None]
+
+    def _by_lane(self, rows: Tensor) -> Tensor:
+        """From [rows, heads, n] to [lanes, heads, width, n]."""
+        by_lane = rows.new_zeros(self.keys.shape[1], rows.shape[1], self.width, rows.shape[2])
+        by_lane[self.lanes, :, self.places] = rows
+        return by_lane
 
     def keep(self, rows: Tensor) -> None:
         self.lanes, self.places = self.lanes[rows], self.places[rows]
@@ -91,6 +100,20 @@ def _answer_shifts(prompts: Sequence[Branch], like: Tensor) -> dict[tuple[int, s
     return shifts
 
 
+def _answer_pointing(rows: Sequence[tuple[Tree, Branch, Sequence[int]]], vocabulary: int) -> AnswerPointing | None:
+    """`rows` has each prompt with its nodes, in a tree that has run."""
+    pointings = [prompt.pointing for _, prompt, _ in rows]
+    if not any(pointings):
+        return None
+    answers = AnswerPointing(
+        [p.pointer if p else None for p in pointings], [p.cursor if p else None for p in pointings]
+    )
+    for row, (tree, prompt, nodes) in enumerate(rows):
+        if prompt.pointing and prompt.pointing.question:
+            answers.pulls[row] = tree.label_pull(prompt.pointing, nodes, vocabulary)
+    return answers
+
+
 @torch.inference_mode()
 def decode_lanes(
     model: Any, lanes: Sequence[Lane], gate: MarkerGate, stops: Tensor, steps: int, temperature: float
@@ -107,6 +130,12 @@ def decode_lanes(
     hidden = torch.cat(ends)  # [rows, hidden]
 
     shifts = _answer_shifts([prompt for lane in lanes for prompt in lane.prompts], hidden)
+    placed = [
+        (tree, prompt, nodes)
+        for tree, lane, rows in zip(trees, lanes, branches, strict=True)
+        for prompt, nodes in zip(lane.prompts, rows, strict=True)
+    ]
+    pointing = _answer_pointing(placed, head.out_features)
     starts = torch.tensor(
         [lane.prefix.next_position + len(p.tokens) for lane in lanes for p in lane.prompts], device=device
     )
@@ -119,6 +148,8 @@ def decode_lanes(
 
     for step in range(steps):
         logits = head(decoder.norm(hidden))
+        if pointing:
+            pointing.pull_labels(logits, live.tolist())
         if temperature > 0:
             logits = gumbel_windows(logits.shape[1], device)[windows[live, step]].add_(logits, alpha=1 / temperature)
         tokens = logits.argmax(-1)
@@ -131,10 +162,13 @@ def decode_lanes(
         if step == steps - 1 or not len(live):
             break
         in_marker, remaining = gate.step(tokens, remaining)
+        if pointing:
+            pointing.step(live.tolist(), tokens.tolist())
         hidden = decoder.embed_tokens(tokens)
         rotation = decoder.rotary_emb(hidden, (starts[live] + step)[None])
         for layer, block in enumerate(decoder.layers):
-            hidden = block(hidden[None], position_embeddings=rotation, attend=memory.attend)[0]
+            attend = partial(memory.attend, pointed=pointing.bias(layer, live) if pointing else None)
+            hidden = block(hidden[None], position_embeddings=rotation, attend=attend)[0]
             if (layer, "answer_all") in shifts:
                 hidden = hidden + shifts[layer, "answer_all"][live]
             if (layer, "answer_markers") in shifts:

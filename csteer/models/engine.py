@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -13,15 +13,16 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.models import attention
-from csteer.models.chat import Chat
+from csteer.models.chat import Chat, Prompt
 from csteer.models.decoding import LANE_ROWS, Lane, decode_lanes
 from csteer.models.families import family_of
 from csteer.models.hardware import fastest_dtype, pick_device
+from csteer.models.pointing import NO_AIM, Pointer
 from csteer.models.prefix import Prefix, look, view_digest
 from csteer.models.query import ChoiceStyle, Query
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import MarkerGate, Steering, site_positions
-from csteer.models.tree import Branch, Tree
+from csteer.models.tree import Branch, Pointing, Tree
 from csteer.pictures.view import View
 from csteer.plan import Edit
 
@@ -76,6 +77,10 @@ class Engine:
         return cls(model.to(device), processor, settings, store)
 
     def prefill(self, view: View) -> Prefix:
+        prefix = self._look(view)
+        return replace(prefix, covers=self.chat.covers(view, prefix.tokens.tolist())) if view.areas else prefix
+
+    def _look(self, view: View) -> Prefix:
         if self.store is None:
             return look(self.model, self.chat, view)
         made_by = [
@@ -99,10 +104,30 @@ class Engine:
         if not row.steering or not (row.prefix.marked or row.query.markers):
             return Branch(tokens)
         edits: dict[int, tuple[Edit, ...]] = defaultdict(tuple)
-        for edit in row.steering.plan:
+        for edit in row.steering.additions:
             for position in site_positions(edit.site, len(prompt.tokens), prompt.markers, answer, self.gate):
                 edits[position] += (edit,)
-        return Branch(tokens, row.steering, dict(edits))
+        if not row.steering.pointing:
+            return Branch(tokens, row.steering, dict(edits))
+        pointing = self._pointing(row, prompt, answer)
+        for position, aim in enumerate(pointing.aims):
+            if aim != NO_AIM or position in pointing.pulled:
+                edits[position] += (row.steering.pointing,)
+        return Branch(tokens, row.steering, dict(edits), pointing)
+
+    def _pointing(self, row: Row, prompt: Prompt, answer: Sequence[int]) -> Pointing:
+        assert row.steering
+        if row.prefix.covers is None:
+            raise UserError("a `pointed` version needs to know where the regions are; give them with the question")
+        pointer = Pointer(row.steering.applied_gains(), row.prefix.covers, self.chat.tokenizer)
+        cursor, pulled = pointer.cursor(), []
+        aims = [cursor.step(token, may_mark=at in prompt.markers) for at, token in enumerate(prompt.tokens)]
+        question = range(0) if cursor.has_cited else prompt.question
+        for token in answer:
+            aims.append(cursor.step(token))
+            if cursor.awaits_first_label and question:
+                pulled.append(len(aims) - 1)
+        return Pointing(pointer, cursor, aims, question, pulled)
 
     def steered_tokens(self, row: Row, answer: Sequence[int] = ()) -> list[dict[str, Any]]:
         branch, start = self.branch(row, answer), len(row.prefix.tokens)
@@ -129,9 +154,17 @@ class Engine:
 
         return self._shrinking(work)
 
-    def score(self, rows: Sequence[Row], answers: Sequence[Sequence[str]]) -> list[Tensor]:
-        """For each row, the mean log-probability of each of its answers. Gradients reach the vectors."""
-        flat = [(row, self.chat.answer(text)) for row, texts in zip(rows, answers, strict=True) for text in texts]
+    def score(self, rows: Sequence[Row], answers: Sequence[Sequence[str]], ended: Sequence[bool] = ()) -> list[Tensor]:
+        """For each row, the mean log-probability of each of its answers. Gradients reach the vectors and gains.
+
+        `ended` says of each row whether the token that ends an answer counts too.
+        """
+        endings = [(int(self.stops[0]),) if ends else () for ends in ended or [False] * len(rows)]
+        flat = [
+            (row, self.chat.answer(text) + ending)
+            for row, texts, ending in zip(rows, answers, endings, strict=True)
+            for text in texts
+        ]
         branches = [self.branch(row, tokens[:-1]) for row, tokens in flat]
 
         def work() -> Tensor:
@@ -143,7 +176,17 @@ class Engine:
                 ]
                 read = {node: place for place, node in enumerate(dict.fromkeys(before))}
                 *_, hidden = tree.run(self.decoder, list(read))
-                log_probs = self.model.get_output_embeddings()(self.decoder.norm(hidden)).float().log_softmax(-1)
+                logits = self.model.get_output_embeddings()(self.decoder.norm(hidden)).float()
+                pulls = {
+                    read[nodes[position]]: tree.label_pull(pointing, nodes, logits.shape[1])
+                    for index, nodes in members.items()
+                    if (pointing := branches[index].pointing)
+                    for position in pointing.pulled
+                }
+                if pulls:
+                    places = torch.tensor(list(pulls), device=logits.device)
+                    logits = logits.index_add(0, places, torch.stack(list(pulls.values())))
+                log_probs = logits.log_softmax(-1)
                 picked = log_probs[[read[node] for node in before], [token for tokens in targets for token in tokens]]
                 for index, part in zip(members, picked.split([len(tokens) for tokens in targets]), strict=True):
                     scores[index] = part.mean()

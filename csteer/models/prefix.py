@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from csteer.models.chat import Chat
+from csteer.models.layout import Covers
 from csteer.pictures.view import View
 
 
@@ -22,6 +23,7 @@ class Prefix:
     next_position: int
     before_query: str  # the template's text between the picture and the query
     marked: bool
+    covers: Covers | None = None  # not stored: the same pixels may come with other regions
 
     def to_bytes(self) -> bytes:
         text = list(self.before_query.encode())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from csteer.models.attention import attention_weights
 from csteer.models.engine import Engine, Row
 from csteer.models.query import Query
 from csteer.models.tree import Tree
@@ -29,10 +30,9 @@ def _attention(engine: Engine, row: Row, layers: Collection[int]) -> Tensor:
     tree, weights = Tree(row.prefix, skip_layers=False), []
     last = tree.add(engine.branch(row))[-1]
 
-    def watch(layer: int, query: Tensor, key: Tensor, _: Tensor, scale: float) -> None:
-        if layer in layers:  # the last token of a lone row sees every key
-            heads = query[0, :, -1].float().unflatten(0, (key.shape[1], -1))
-            weights.append((scale * heads @ key[0].float().mT).softmax(-1).mean((0, 1)))
+    def watch(layer: int, query: Tensor, key: Tensor, _: Tensor, scale: float, bias: Tensor) -> None:
+        if layer in layers:
+            weights.append(attention_weights(query, key, bias, scale, [-1]).mean((0, 1)))
 
     list(tree.run(engine.decoder, [last], watch))
     return torch.stack(weights).mean(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from csteer.items.markers import Span
 from csteer.plan import Edit, Plan, Site, check_layers
+from csteer.vectors import VectorSet, Weights
 
 MARKER_TOKENS = 8  # an answer's gate stays open this long after a "[" that no "]" follows
 
@@ -17,12 +19,32 @@ MARKER_TOKENS = 8  # an answer's gate stays open this long after a "[" that no "
 class Steering:
     vectors: Tensor  # [layers, hidden], float32
     plan: Plan
+    gains: Tensor | None = None  # [layers, slots, heads], float32; for an edit at `attention`
+
+    @classmethod
+    def of(cls, weights: VectorSet | Weights, plan: Plan, device: torch.device) -> "Steering":
+        gains = None if weights.gains is None else torch.tensor(weights.gains, device=device)
+        return cls(torch.tensor(weights.vectors, device=device), plan, gains)
 
     def __post_init__(self) -> None:
         check_layers((edit.layer for edit in self.plan), len(self.vectors), "the Plan")
 
     def shift(self, edit: Edit) -> Tensor:
         return edit.strength * self.vectors[edit.layer]
+
+    @cached_property
+    def additions(self) -> Plan:
+        """The edits that add a vector."""
+        return tuple(edit for edit in self.plan if edit.site != "attention")
+
+    @cached_property
+    def pointing(self) -> Edit | None:
+        return next((edit for edit in self.plan if edit.site == "attention"), None)
+
+    def applied_gains(self) -> Tensor:
+        assert self.pointing and self.gains is not None
+        is_applied = torch.arange(len(self.gains), device=self.gains.device) >= self.pointing.layer
+        return self.pointing.strength * is_applied[:, None, None] * self.gains
 
 
 def tokens_in_spans(offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
@@ -69,3 +91,5 @@ def site_positions(
             return [prompt_length + position for position in gate.scan(answer)]
         case "answer_all":
             return range(prompt_length, prompt_length + len(answer))
+        case "attention":
+            raise ValueError("where a row points depends on its regions; a Cursor follows that")

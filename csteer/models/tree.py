@@ -13,13 +13,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, grouped_attention
+from csteer.models.attention import as_bias, attention_weights, grouped_attention, with_head_bias
+from csteer.models.pointing import NO_AIM, Aim, Cursor, Pointer
 from csteer.models.prefix import Prefix
 from csteer.models.steering import Steering
 from csteer.plan import Edit
 
 ALWAYS = 1 << 30
-Watcher = Callable[[int, Tensor, Tensor, Tensor, float], None]  # layer, query, all keys, all values, scale
+Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor], None]  # layer, query, all keys and values, scale, bias
+
+
+@dataclass(frozen=True)
+class Pointing:
+    """Where the tokens of one row point."""
+
+    pointer: Pointer
+    cursor: Cursor  # after the last token
+    aims: Sequence[Aim]  # of each token
+    question: range  # the positions whose attention finds a region; empty where the question cites one
+    pulled: Sequence[int]  # the positions whose logits get the pull towards that region's label
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Branch:
     tokens: tuple[int, ...]
     steering: Steering | None = None
     edits: Mapping[int, tuple[Edit, ...]] = field(default_factory=dict)  # by position
+    pointing: Pointing | None = None
 
 
 @dataclass
@@ -45,6 +58,9 @@ class Tree:
         self._nodes: list[_Node] = []
         self._known: dict[Hashable, int] = {}
         self._shifts: dict[int, list[tuple[int, Steering, Edit]]] = defaultdict(list)  # by layer
+        self._aims: dict[Hashable, tuple[Pointer, dict[int, Aim]]] = {}  # by set of gains, then by node
+        self._finding: dict[int, int] = {}  # each node of a question that finds a region, with its place in `_found`
+        self._found: list[Tensor] = []  # by layer: [those nodes, heads, labels]
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -52,7 +68,9 @@ class Tree:
     def add(self, branch: Branch) -> list[int]:
         """Adds a row and returns the node of each of its tokens."""
         first = min(branch.edits, default=len(branch.tokens))
-        layer = min((edit.layer for edits in branch.edits.values() for edit in edits), default=-1)
+        edits = [edit for edits in branch.edits.values() for edit in edits]
+        # A vector is added after its block, and pointing acts within it.
+        layer = min((edit.layer - (edit.site == "attention") for edit in edits), default=-1)
         joins_after = layer if self._skip_layers else -1
         nodes: list[int] = []
         plain = parent = -1
@@ -66,7 +84,22 @@ class Tree:
             else:
                 parent = self._steered(branch, _Node(token, depth, parent, joins_after, ALWAYS, plain))
             nodes.append(parent)
+        if branch.pointing:
+            self._add_pointing(branch, nodes)
         return nodes
+
+    def _add_pointing(self, branch: Branch, nodes: Sequence[int]) -> None:
+        assert branch.steering and branch.pointing
+        key = id(branch.steering.gains), branch.steering.pointing
+        _, aims = self._aims.setdefault(key, (branch.pointing.pointer, {}))
+        aims.update((node, aim) for node, aim in zip(nodes, branch.pointing.aims, strict=True) if aim != NO_AIM)
+        for position in branch.pointing.question:
+            self._finding.setdefault(nodes[position], len(self._finding))
+
+    def label_pull(self, pointing: Pointing, nodes: Sequence[int], vocabulary: int) -> Tensor:
+        """Once the tree has run: the pull for the row with these nodes."""
+        places = [self._finding[nodes[position]] for position in pointing.question]
+        return pointing.pointer.label_pull(torch.stack([found[places] for found in self._found]), vocabulary)
 
     def _intern(self, key: Hashable, node: _Node) -> int:
         if key not in self._known:
@@ -77,9 +110,10 @@ class Tree:
     def _steered(self, branch: Branch, node: _Node) -> int:
         assert branch.steering
         edits, count = branch.edits.get(node.depth, ()), len(self)
-        index = self._intern((node.parent, node.token, node.joins_after, id(branch.steering.vectors), edits), node)
+        weights = id(branch.steering.vectors), id(branch.steering.gains)
+        index = self._intern((node.parent, node.token, node.joins_after, weights, edits), node)
         if index == count:
-            for edit in edits:
+            for edit in (edit for edit in edits if edit.site != "attention"):
                 self._shifts[edit.layer].append((index, branch.steering, edit))
         return index
 
@@ -110,6 +144,7 @@ class Tree:
         positions = torch.tensor([[self.prefix.next_position + node.depth for node in nodes]], device=device)
         cos, sin = decoder.rotary_emb(hidden, positions)
         biases: dict[tuple[int, int], Tensor] = {}
+        self._found = []
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             if (start, stop) not in biases:
@@ -119,9 +154,14 @@ class Tree:
                 biases[start, stop] = bias.repeat(1, 1, query.shape[1] // key.shape[1], 1)
             key = torch.cat([self.prefix.keys[layer][None], key], dim=2)
             value = torch.cat([self.prefix.values[layer][None], value], dim=2)
+            bias = self._pointed(layer, biases[start, stop], query, order[start:stop])
+            if self._finding:
+                rows = [slot[self._stand_in(node, layer - 1)] - start for node in self._finding]
+                pointer, _ = next(iter(self._aims.values()))
+                self._found.append(pointer.attention_on_regions(attention_weights(query, key, bias, scale, rows)))
             if watch:
-                watch(layer, query, key, value, scale)
-            return grouped_attention(query, key, value, biases[start, stop], scale)
+                watch(layer, query, key, value, scale, bias)
+            return grouped_attention(query, key, value, bias, scale)
 
         for layer, block in enumerate(decoder.layers):
             rotation = (cos[:, start:stop], sin[:, start:stop])
@@ -135,3 +175,12 @@ class Tree:
             yield hidden[[slot[index] - start for index in present]]
             leaving = sum(node.leaves_after == layer for node in nodes)
             hidden, start = hidden[leaving:], start + leaving
+
+    def _pointed(self, layer: int, bias: Tensor, query: Tensor, present: Sequence[int]) -> Tensor:
+        """`bias` with that of the present nodes' aims."""
+        parts = [
+            pointer.bias(layer, [aims.get(node, NO_AIM) for node in present])
+            for pointer, aims in self._aims.values()
+            if aims
+        ]
+        return with_head_bias(bias, sum(parts[1:], parts[0])[None]) if parts else bias

@@ -9,12 +9,13 @@ from csteer.items import limits
 from csteer.items.item import Item
 from csteer.items.markers import cited_frames
 from csteer.items.regions import Region, label_regions
+from csteer.pictures.areas import area_of
 from csteer.pictures.frames import choose_frames
 from csteer.pictures.media import PictureSource, open_picture, picture_size
 from csteer.pictures.overlay import MarkStyle, draw_marks
 from csteer.pictures.region_checks import check_drawable
 from csteer.pictures.video import Clip, clip_of_pictures, open_clip
-from csteer.pictures.view import SeenSize, Size, View
+from csteer.pictures.view import Area, SeenSize, Size, View
 
 _LONG_SIDE = 2048  # larger pictures are reduced to this, unless the model sees more
 _TINY = 1.5  # a picture that the model enlarges by more is enlarged before the digits are drawn
@@ -47,9 +48,10 @@ def render_pictures(
     if fps is not None:
         return _video_view(clip_of_pictures(pictures, fps), regions, style, seen, marked, frames, cited_frames(text))
     limits.check_image_count(len(pictures))
-    drawn = _to_draw(regions, [picture_size(picture) for picture in pictures], marked)
+    sizes = [picture_size(picture) for picture in pictures]
+    drawn = _to_draw(regions, sizes, marked)
     shown = (_shown(open_picture(picture), index, drawn, style, seen, False) for index, picture in enumerate(pictures))
-    return View(tuple(shown), marked=marked or bool(drawn))
+    return View(tuple(shown), marked=marked or bool(drawn), areas=_areas(regions, range(len(sizes)), sizes))
 
 
 def view_key(item: Item) -> Hashable:
@@ -74,6 +76,7 @@ def _video_view(
         frames=tuple(kept),
         times=tuple(clip.times[index] for index in kept),
         cites_frames=bool(cited),
+        areas=_areas(regions, kept, [clip.size] * len(kept)),
     )
 
 
@@ -82,6 +85,13 @@ def _to_draw(regions: Sequence[Region], sizes: Sequence[Size], marked: bool) -> 
     labelled = label_regions(regions)
     check_drawable(labelled, sizes)
     return () if marked else labelled
+
+
+def _areas(regions: Sequence[Region], frames: Sequence[int], sizes: Sequence[Size]) -> tuple[Area, ...]:
+    """`frames` has each shown picture's index in the source."""
+    places = {frame: place for place, frame in enumerate(frames)}
+    shown = [(region, places[region.frame]) for region in label_regions(regions) if region.frame in places]
+    return tuple(area_of(region, place, sizes[place]) for region, place in shown)
 
 
 def _shown(

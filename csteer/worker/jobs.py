@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import torch
 
-from csteer.designs import Pairing, as_open
+from csteer.designs import Pairing, Recipe, as_open
 from csteer.files import digest
 from csteer.items.item import Item
 from csteer.models.engine import Row
@@ -17,7 +18,7 @@ from csteer.models.query import choice_answers
 from csteer.models.relative_attention import relative_attention
 from csteer.models.steering import Steering
 from csteer.plan import Plan
-from csteer.vectors import Vectors, random_like
+from csteer.vectors import Weights
 from csteer.verdict.arms import Arm
 from csteer.worker import fitting
 from csteer.worker.asker import Asker
@@ -50,16 +51,17 @@ def fit_round(
     pairing: Pairing,
     batches: Sequence[Sequence[str]],
     state: fitting.State | None,
-    plan: Plan,
-    rate: float,
+    recipe: Recipe,
 ) -> bytes:
     by_id = {item.id: item for item in items}
     pairs = [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
-    return _arrays(asker, fitting.take_steps(asker, pairs, state or fitting.initial_state(asker, pairs[0]), plan, rate))
+    return _arrays(
+        asker, fitting.take_steps(asker, pairs, state or fitting.initial_state(asker, pairs[0], recipe), recipe)
+    )
 
 
-def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, state: fitting.State, plan: Plan) -> bytes:
-    return json.dumps(fitting.total_loss(asker, pairing.pairs(items), state, plan)).encode()
+def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, state: fitting.State, recipe: Recipe) -> bytes:
+    return json.dumps(fitting.total_loss(asker, pairing.pairs(items), state, recipe)).encode()
 
 
 @torch.no_grad()
@@ -67,16 +69,16 @@ def answers(
     asker: Asker,
     items: Sequence[Item],
     arms: Sequence[Arm],
-    vectors: Vectors | None,
+    weights: Weights | None,
     seed: int,
     reminder: str,
     max_tokens: int,
 ) -> bytes:
     """Every Item in every arm, in that order. The Items are of one kind."""
     engine = asker.engine
-    if vectors is not None:
-        real, random = (torch.tensor(v, device=engine.model.device) for v in (vectors, random_like(vectors, seed)))
-    steerings = [Steering(random if arm.random else real, arm.plan) if arm.plan else None for arm in arms]
+    if weights:
+        real, random = (Steering.of(each, (), engine.model.device) for each in (weights, weights.randomized(seed)))
+    steerings = [replace(random if arm.random else real, plan=arm.plan) if arm.plan else None for arm in arms]
     shown = [item if arm.marks else item.without_marks() or item for item in items for arm in arms]
     rows = [
         Row(prefix, asker.query(item, reminder if arm.reminder else ""), steering)
@@ -90,12 +92,12 @@ def answers(
     return _json({"text": decoded.text, "cut_off": decoded.cut_off} for decoded in engine.decode(rows, max_tokens))
 
 
-def attention_maps(asker: Asker, items: Sequence[Item], vectors: Vectors, plan: Plan, general_question: str) -> bytes:
+def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, general_question: str) -> bytes:
     """By Item id, its maps before and after steering: [2, rows, columns]."""
-    steering, maps = Steering(torch.tensor(vectors, device=asker.engine.model.device), plan), {}
+    steering, maps = Steering.of(weights, plan, asker.engine.model.device), {}
     for item, prefix in zip(items, asker.look(items), strict=True):
         rows = [Row(prefix, asker.query(item), how) for how in (None, steering)]
-        layers = range(min(min(edit.layer for edit in plan) + 1, len(vectors) - 1), len(vectors))
+        layers = range(min(min(edit.layer for edit in plan) + 1, len(weights.vectors) - 1), len(weights.vectors))
         size = asker.view(item).pictures[-1].size
         maps[item.id] = relative_attention(asker.engine, rows, general_question, layers, size).numpy()
     return safetensors.numpy.save(maps)

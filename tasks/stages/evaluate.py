@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
+from csteer.errors import UserError
+from csteer.files import read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
 from csteer.judge import prompt_name
 from csteer.pictures.render import render
@@ -35,8 +36,10 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluat
     settings, items = build.config.evaluate, build.items("evaluate")
     for modality in {item.modality for item in items}:
         vector_set.check_modality(modality)
+    if vector_set.needs_regions:
+        require_regions(items)
     split = split_items(items, vector_set.provenance.sample_ids)
-    ask, grid = asking(build, vector_set.vectors), partial(grid_for, build, vector_set.provenance.fitted)
+    ask, grid = asking(build, vector_set.weights), partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
     trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
@@ -44,11 +47,19 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluat
     verdict = replace(
         summarize(trial, split),
         dataset=settings.dataset,
-        vectors=digest(vector_set.vectors),
+        vectors=vector_set.weights.digest,
         judge=build.config.judge.name if "open" in trial.plans else None,
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
     return Evaluation(verdict, split, trial, picked)
+
+
+def require_regions(items: Sequence[Item]) -> None:
+    if lacking := [item.id for item in items if not item.regions]:
+        raise UserError(
+            f"`pointed` needs to know where the regions are, and {len(lacking)} evaluation questions have none, "
+            f"such as {lacking[0]}; give them `regions`, evaluate on other data, or set vectorize.design to fitted"
+        )
 
 
 def grid_for(build: Build, fitted: Fitted | None, kind: Kind) -> Grid:

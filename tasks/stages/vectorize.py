@@ -21,7 +21,7 @@ from csteer.tasks.build import Build
 from csteer.tasks.fit import fit
 from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.tasks.stage import Counts, Inputs, Stage
-from csteer.vectors import Vectors, VectorSet, random_like
+from csteer.vectors import VectorSet, Weights
 
 LIBRARIES = ("csteer", "torch", "transformers", "pillow", "numpy")
 
@@ -38,8 +38,10 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
     if not (pairs := len(pairing.pairs(items))):
         raise UserError(f"the {design} design made no Pairs: {build.design.if_no_pairs}")
 
-    vectors, how = fit(build, items, pairing) if design == "fitted" else _mean_difference(build, items, pairing, pairs)
-    if not np.isfinite(vectors).all():
+    weights, how = (
+        fit(build, items, pairing) if build.design.is_fitted else _mean_difference(build, items, pairing, pairs)
+    )
+    if not all(np.isfinite(array).all() for array in weights.arrays.values()):
         raise UserError("the hidden states overflowed; set model.dtype to bfloat16 or float32")
     judged = any(rollouts.get(item.id) for item in items)
     provenance = Provenance(
@@ -59,13 +61,15 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
         libraries={name: version(name) for name in LIBRARIES},
         sample_ids=sorted(all_content_ids(sample)),
     )
-    VectorSet(random_like(vectors, config.seed + 1) if design == "random" else vectors, provenance).save(output)
+    if design == "random":
+        weights = weights.randomized(config.seed + 1)
+    VectorSet(weights.vectors, provenance, gains=weights.gains).save(output)
     return Counts(pairs)
 
 
 def _mean_difference(
     build: Build, items: Sequence[Item], pairing: Pairing, pairs: int
-) -> tuple[Vectors, dict[str, Any]]:
+) -> tuple[Weights, dict[str, Any]]:
     position = build.config.vectorize.position
     jobs = [build.job(JOBS.difference_sum, s, pairing=pairing.only(s), position=position) for s in in_shards(items)]
     total: Any = np.float32(0)
@@ -73,7 +77,7 @@ def _mean_difference(
     for shard in map(safetensors.numpy.load, build.run(jobs, "vectorize")):
         total = total + shard["sum"]
         hardware.add(shard["hardware"].tobytes().decode())
-    return total / np.float32(pairs), {"position": position, "hardware": ", ".join(sorted(hardware))}
+    return Weights(total / np.float32(pairs)), {"position": position, "hardware": ", ".join(sorted(hardware))}
 
 
 def _code_digest() -> str:

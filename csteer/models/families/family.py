@@ -1,16 +1,44 @@
 """What differs between model families. A new one subclasses Family and joins the table in families.py."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from csteer.errors import UserError
 from csteer.models.query import ChoiceStyle
-from csteer.pictures.view import Size, View
+from csteer.pictures.view import Fractions, Size, View
+
+NO_LAYOUT = (
+    "the design `pointed` needs to know which visual token shows which part of a picture, and csteer does not know "
+    "that for this model; set vectorize.design to fitted"
+)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Visual tokens that follow each other row by row, and what they show."""
+
+    pictures: tuple[int, ...]  # more than one where a video's frames are merged
+    rows: int
+    columns: int
+    bounds: Fractions = (0, 0, 1, 1)
+
+
+def tiled(picture: int, rows: int, columns: int, side: int) -> list[Cells]:
+    """A picture cut into tiles of `side` by `side` tokens, row by row."""
+    return [
+        Cells((picture,), side, side, (column / columns, row / rows, (column + 1) / columns, (row + 1) / rows))
+        for row in range(rows)
+        for column in range(columns)
+    ]
 
 
 class Family(ABC):
     choices: ChoiceStyle = "letter"
     before_answer = ""  # what the chat format puts between the prompt and the answer
     has_video_format = True
+    knows_layout = False  # whether it has `token_cells`, which pointing needs
 
     def __init__(self, max_pixels: int | None) -> None:
         self.max_pixels = max_pixels
@@ -26,6 +54,12 @@ class Family(ABC):
     @abstractmethod
     def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
         """Rows and columns of the last visual tokens, which cover the whole of a picture that made `tokens`."""
+
+    def token_cells(
+        self, processor: Any, sizes: Sequence[Size], as_video: bool, tokens: Sequence[int], runs: Sequence[int]
+    ) -> list[Cells]:
+        """The layout of a prompt's visual tokens. `runs` has the length of each unbroken run of them."""
+        raise UserError(NO_LAYOUT)
 
     def video_options(self, processor: Any, view: View) -> dict[str, Any]:
         """The processor's `videos_kwargs`, beyond the frames' times."""

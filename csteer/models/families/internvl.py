@@ -1,13 +1,16 @@
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from csteer.models.families.family import Family
+from csteer.models.families.family import Cells, Family, tiled
 from csteer.pictures.view import Size, View
 
 TILE, MOST_TILES = 448, 12
 
 
 class InternVL(Family):
+    knows_layout = True
+
     def _tiles(self, is_frame: bool) -> int:
         if is_frame:
             return 1
@@ -25,6 +28,19 @@ class InternVL(Family):
 
     def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
         return math.isqrt(processor.image_seq_length), math.isqrt(processor.image_seq_length)
+
+    def token_cells(
+        self, processor: Any, sizes: Sequence[Size], as_video: bool, tokens: Sequence[int], runs: Sequence[int]
+    ) -> list[Cells]:
+        # Each picture is its tiles, if it has several, and then the whole of it.
+        side, cells = math.isqrt(processor.image_seq_length), []
+        for picture, ((width, height), run) in enumerate(zip(sizes, runs, strict=False)):
+            if tiles := run // side**2 - 1:
+                fitting = [columns for columns in range(1, tiles + 1) if tiles % columns == 0]
+                _, columns = min((abs(columns**2 / tiles - width / height), columns) for columns in fitting)
+                cells += tiled(picture, tiles // columns, columns, side)
+            cells.append(Cells((picture,), side, side))
+        return cells
 
     def video_options(self, processor: Any, view: View) -> dict[str, Any]:
         # The checkpoint's video settings give 384 px frames, which the model cannot take, and another mean.

@@ -1,13 +1,16 @@
 import math
+from collections.abc import Sequence
 from typing import Any
 
-from csteer.models.families.family import Family
+from csteer.models.families.family import Cells, Family
 from csteer.pictures.view import Size, View
 
 IMAGE_PIXELS, FRAME_PIXELS = 1024 * 1024, 640 * 480  # one token covers 32 x 32 pixels
 
 
 class Qwen3VL(Family):
+    knows_layout = True
+
     def _most_pixels(self, is_frame: bool) -> int:
         return self.max_pixels or (FRAME_PIXELS if is_frame else IMAGE_PIXELS)
 
@@ -24,6 +27,16 @@ class Qwen3VL(Family):
     def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
         grids = [(rows, tokens // rows) for rows in range(1, tokens + 1) if tokens % rows == 0]
         return min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] * size[1] / size[0])))
+
+    def token_cells(
+        self, processor: Any, sizes: Sequence[Size], as_video: bool, tokens: Sequence[int], runs: Sequence[int]
+    ) -> list[Cells]:
+        merged = processor.video_processor.temporal_patch_size if as_video else 1
+        pictures = [tuple(range(len(sizes))[start : start + merged]) for start in range(0, len(sizes), merged)]
+        return [
+            Cells(shown, *self.token_grid(processor, run, sizes[shown[0]]))
+            for shown, run in zip(pictures, runs, strict=False)
+        ]
 
     def video_options(self, processor: Any, view: View) -> dict[str, Any]:
         frames = 2 * math.ceil(len(view.pictures) / 2)  # the bound is on the whole clip, padded to pairs

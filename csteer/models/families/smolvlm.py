@@ -1,7 +1,9 @@
 import math
+import re
+from collections.abc import Sequence
 from typing import Any
 
-from csteer.models.families.family import Family
+from csteer.models.families.family import Cells, Family, tiled
 from csteer.pictures.view import Size
 
 TILE = 512
@@ -13,6 +15,7 @@ class SmolVLM(Family):
     choices = "text"  # these models answer lettered choices at chance
     before_answer = " "
     has_video_format = False
+    knows_layout = True
 
     def _long_side(self, is_frame: bool) -> int:
         return TILE if is_frame else TILE * max(1, math.isqrt(self.max_pixels or 0) // TILE)
@@ -28,6 +31,17 @@ class SmolVLM(Family):
 
     def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
         return math.isqrt(processor.image_seq_len), math.isqrt(processor.image_seq_len)
+
+    def token_cells(
+        self, processor: Any, sizes: Sequence[Size], as_video: bool, tokens: Sequence[int], runs: Sequence[int]
+    ) -> list[Cells]:
+        # Each picture is its tiles, if it has any, and then the whole of it. The last tile's tag says how many.
+        side, cells = math.isqrt(processor.image_seq_len), []
+        for picture, text in enumerate(processor.tokenizer.decode(tokens).split("<global-img>")[:-1]):
+            if tags := re.findall(r"<row_(\d+)_col_(\d+)>", text):
+                cells += tiled(picture, int(tags[-1][0]), int(tags[-1][1]), side)
+            cells.append(Cells((picture,), side, side))
+        return cells
 
 
 class SmolVLM2(SmolVLM):

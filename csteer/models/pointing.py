@@ -1,0 +1,147 @@
+"""Pointing: a marker draws attention to its region, and attention to a region draws out its label.
+
+`gains` is [layers, slots, heads]. In the first four slots, a gain times a cover is added to the attention logits from
+a text token to the visual tokens. The last two weigh each head's say in finding the region that a question
+describes: in which of its tokens names the thing, and in where that thing is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from csteer.items.markers import MARKER
+from csteer.models.layout import Covers
+
+SLOTS = ("own", "latest", "earlier", "picture", "which-token", "which-region")
+AIMED = 4  # the slots of an Aim come first
+NOWHERE, EVERYWHERE = -2, -1  # the last rows of `Pointer.targets`
+LONGEST_LABEL = 24
+_FAINT = 1e-9  # keeps the logarithm finite for a region that no shown frame holds
+
+
+class Aim(NamedTuple):
+    """What a token points at in each slot: a region's place among the labels, NOWHERE or EVERYWHERE."""
+
+    own: int = NOWHERE  # from a marker's label to its closing bracket
+    latest: int = NOWHERE  # after a marker
+    earlier: int = NOWHERE  # the region that was cited before that one
+    picture: int = NOWHERE  # all visual tokens, so that a head can point without heeding the picture more
+
+
+NO_AIM = Aim()
+
+
+class Cursor:
+    """Follows the markers of one row, token by token. No Aim depends on a later token, so decoding can use it too."""
+
+    def __init__(self, tokenizer: Any, labels: Sequence[str]) -> None:
+        self._tokenizer, self._places = tokenizer, {label: place for place, label in enumerate(labels)}
+        self._open: list[int] = []  # the tokens of a marker that has not closed yet
+        self._latest = self._earlier = NOWHERE
+        self.awaits_first_label = False  # the last token opens a marker, and no region has been cited
+
+    @property
+    def has_cited(self) -> bool:
+        return self._latest != NOWHERE
+
+    def step(self, token: int, may_mark: bool = True) -> Aim:
+        """Without `may_mark`, a bracket in this token is no marker of the user's."""
+        self._open = [*self._open, token] if may_mark else []
+        text = self._tokenizer.decode(self._open) if self._open else ""
+        _, bracket, begun = text.rpartition("[")
+        is_open = bool(bracket) and "]" not in begun and len(begun) <= LONGEST_LABEL
+        closed = [self._places[label] for label in MARKER.findall(text) if label in self._places]
+        own = closed[-1] if closed else self._places.get(begun, NOWHERE) if is_open else NOWHERE
+        if own != NOWHERE:
+            aim = Aim(own=own, picture=EVERYWHERE)
+        else:
+            aim = Aim(NOWHERE, self._latest, self._earlier, EVERYWHERE) if self.has_cited else NO_AIM
+        for place in closed:
+            if place != self._latest:
+                self._latest, self._earlier = place, self._latest
+        self.awaits_first_label = is_open and not begun and not self.has_cited
+        if not is_open or "]" in text:
+            self._open = [token] if is_open else []
+        return aim
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """One set of gains on one picture's regions."""
+
+    gains: Tensor  # [layers, slots, heads], times the Plan's strength
+    covers: Covers
+    tokenizer: Any
+
+    def cursor(self) -> Cursor:
+        return Cursor(self.tokenizer, self.covers.labels)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """[labels + 2, tokens]: each region's cover, then no token, then every visual token."""
+        visual = torch.tensor(self.covers.is_visual).float()
+        return torch.cat([self.covers.shares, torch.stack([0 * visual, visual])]).to(self.gains.device)
+
+    def bias(self, layer: int, aims: Sequence[Aim]) -> Tensor:
+        """[heads, len(aims), tokens], to add to that layer's attention logits."""
+        distinct = {aim: place for place, aim in enumerate(dict.fromkeys(aims))}
+        aimed_at = self.targets[torch.tensor(list(distinct))]  # [distinct aims, slots, tokens]
+        return torch.einsum("sh,ast->hat", self.gains[layer, :AIMED], aimed_at)[:, [distinct[aim] for aim in aims]]
+
+    def attention_on_regions(self, weights: Tensor) -> Tensor:
+        """From attention weights [heads, rows, keys] to their mean over each region: [rows, heads, labels]."""
+        shares = self.targets[:NOWHERE]
+        spread = shares / shares.sum(1, keepdim=True).clamp(min=_FAINT)
+        return torch.einsum("hrt,lt->rhl", weights[:, :, : shares.shape[1]].float(), spread)
+
+    def label_pull(self, attention: Tensor, vocabulary: int) -> Tensor:
+        """What is added to the logits after an opening bracket, where the question cited no region: [vocabulary].
+
+        `attention` is [layers, question tokens, heads, labels]. The least likely region's label gets 0, and the others
+        more. The pull is on a label's first token, so labels that start alike share their best.
+        """
+        logs = (attention + _FAINT).log()
+        of_token, of_region = self.gains[:, AIMED:].unbind(1)
+        naming = torch.einsum("lh,lth->t", of_token, logs.mean(-1)).softmax(0)
+        evidence = torch.einsum("t,lh,lthr->r", naming, of_region, logs)
+        starts = torch.tensor([self._first_token(label) for label in self.covers.labels], device=evidence.device)
+        return evidence.new_zeros(vocabulary).scatter_reduce(
+            0, starts, evidence - evidence.min(), "amax", include_self=False
+        )
+
+    def _first_token(self, label: str) -> int:
+        return int(self.tokenizer.encode(label, add_special_tokens=False)[0])
+
+
+class AnswerPointing:
+    """Pointing for the rows of a decoding batch. A row that does not point has no Pointer, and gets zeros."""
+
+    def __init__(self, pointers: Sequence[Pointer | None], cursors: Sequence[Cursor | None]) -> None:
+        """The cursors stand at the end of their prompts."""
+        self._pointers, self._cursors = pointers, cursors
+        present = [pointer for pointer in pointers if pointer]
+        like, tokens = present[0].gains, max(pointer.targets.shape[1] for pointer in present)
+        self._gains = torch.stack([pointer.gains if pointer else torch.zeros_like(like) for pointer in pointers])
+        self._aimed_at = like.new_zeros(len(pointers), AIMED, tokens)
+        self.pulls: dict[int, Tensor] = {}  # by row, from `Pointer.label_pull`
+
+    def step(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
+        """Takes the token that each unfinished row has just written."""
+        for row, token in zip(rows, tokens, strict=True):
+            pointer, cursor = self._pointers[row], self._cursors[row]
+            if pointer and cursor:
+                self._aimed_at[row, :, : pointer.targets.shape[1]] = pointer.targets[list(cursor.step(token))]
+
+    def bias(self, layer: int, rows: Tensor) -> Tensor:
+        """[rows, heads, tokens of the longest prefix]"""
+        return self._gains[rows, layer, :AIMED].mT @ self._aimed_at[rows]
+
+    def pull_labels(self, logits: Tensor, rows: Sequence[int]) -> None:
+        for place, row in enumerate(rows):
+            cursor = self._cursors[row]
+            if row in self.pulls and cursor and cursor.awaits_first_label:
+                logits[place] += self.pulls[row].to(logits)
