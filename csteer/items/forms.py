@@ -1,6 +1,7 @@
 """Users' JSON, checked by pydantic, with errors that name the key, its value and the fix."""
 
 import json
+import os
 import unicodedata
 from difflib import get_close_matches
 from pathlib import Path
@@ -80,7 +81,7 @@ def local_path(written: str, base: Path) -> Path:
     written = written.replace("\\", "/")  # as Windows tools write it
     # macOS and Linux spell the accents in a file's name differently.
     spellings = [base / written, *(base / unicodedata.normalize(form, written) for form in ("NFC", "NFD"))]
-    return spellings[0] if written.isascii() else next(filter(Path.exists, spellings), spellings[0])
+    return spellings[0] if written.isascii() else next(filter(os.path.exists, spellings), spellings[0])
 
 
 def as_name(value: Any) -> str | None:

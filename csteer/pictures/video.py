@@ -33,7 +33,7 @@ def is_video(path: Path) -> bool:
 
 def open_clip(path: Path, fps: float | None = None) -> Clip:
     """`fps` times a folder's frames; a file has its own timestamps."""
-    if path.is_dir():
+    if os.path.isdir(path):
         return clip_of_pictures(frame_files(path), DEFAULT_FPS if fps is None else fps)
     return _file_clip(*file_version(path))
 

@@ -64,7 +64,7 @@ class Labels(ABC):
 
 def spoken(name: str) -> str:
     """A class as a question says it. Brackets would read as markers."""
-    if not (words := re.sub(r"[_\[\]]", " ", name).split()):
+    if not (words := re.sub(r"[_\[\]\x00-\x1f]", " ", name).split()):
         raise UserError(f"the class name {name!r} has no word in it; give it one")
     return " ".join(words)
 

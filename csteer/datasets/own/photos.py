@@ -1,7 +1,8 @@
 """A picture's labels, checked against the picture and placed in its pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from unicodedata import normalize
 
 from csteer.datasets.own.labels import Labelled, Listing, Outline, scaled
 from csteer.datasets.problems import noting
@@ -37,7 +38,9 @@ def open_photo(key: str, listing: Listing, problems: list[str]) -> Photo:
     if not _only_the_size_is_unturned(listing, size):
         check_declared_size(*listing.declared, size)
     photo = Photo(key, listing.picture, size, [], [])
-    for labelled in listing.objects:
+    spellings: dict[str, str] = {}  # `Dog` and `dog`, typed by two people, are no choice
+    for given in listing.objects:
+        labelled = replace(given, name=spellings.setdefault(normalize("NFKC", given.name).casefold(), given.name))
         outcome: Instance | str = "a bad record"
         with noting(problems, labelled.where):
             outcome = labelled.skipped or _placed(labelled, size)

@@ -152,9 +152,9 @@ def _settings(source: Path) -> _Settings:
         return _Settings.parse({"names": names})
     try:
         given = YAML(typ="base").load(text)  # all as text, or the classes `true` and `007` would change
-        if isinstance(given, dict):
-            given = {key: value for key, value in given.items() if value not in ("", "null", "~")}
-        return _Settings.parse(given)
+        if not isinstance(given, dict):
+            raise UserError("it must hold `key: value` lines, such as `names: [dog, cat]`")
+        return _Settings.parse({key: value for key, value in given.items() if value not in ("", "null", "~")})
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         cause = "nested too deeply" if isinstance(error, RecursionError) else " ".join(str(error).split())[:300]
         raise UserError(f"{source} is not valid YAML ({cause}); mend it") from None

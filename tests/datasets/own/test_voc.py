@@ -77,3 +77,8 @@ def test_a_missing_picture_is_not_taken_from_another_split(tmp_path):
         loaded(tmp_path, {"train/a.xml": document(), "val/a.jpg": None})
     with pytest.raises(UserError, match="no XML files"):
         loaded(tmp_path / "val", {"a.jpg": None})
+
+
+def test_two_spellings_of_a_class_are_not_offered_as_a_choice(tmp_path):
+    with pytest.raises(UserError, match="no `name` question"):
+        loaded(tmp_path, {"a.xml": document(DOG, element("DOG", (151, 71, 170, 90))), "a.jpg": None})
