@@ -27,7 +27,7 @@ class Prompt:
 class Chat:
     def __init__(self, processor: Any, family: Family) -> None:
         self.processor, self.tokenizer, self.family = processor, processor.tokenizer, family
-        self._ending = self.tokenizer.encode(self.template([], _QUERY).split(_QUERY)[1], add_special_tokens=False)
+        self.ending = self.tokenizer.encode(self.template([], _QUERY).split(_QUERY)[1], add_special_tokens=False)
         self.prompt = lru_cache(256)(self._prompt)
         self.answer = lru_cache(4096)(self._answer)
 
@@ -72,7 +72,7 @@ class Chat:
         markers = tuple(len(turns) + at for at in tokens_in_spans(encoded["offset_mapping"], spans))
         first = sum(end <= len(before) for _, end in encoded["offset_mapping"])
         question = range(len(turns) + first, len(turns) + len(encoded["input_ids"]))
-        return Prompt((*turns, *encoded["input_ids"], *self._ending), markers, question)
+        return Prompt((*turns, *encoded["input_ids"], *self.ending), markers, question)
 
     def _through_last_special(self, text: str) -> tuple[list[int], str]:
         """The tokens of chat text up to its last special one, and the text after that."""

@@ -1,6 +1,6 @@
 """Decodes many rows at once. Rows on one picture form a lane and read one copy of its keys and values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -17,13 +17,21 @@ from csteer.models.tree import Branch, Tree
 
 LANE_ROWS = 8  # a row attends over its whole lane, masked, so a wider lane wastes more
 NOISE_WINDOWS = 1 << 22
+GREEDY_BELOW = 1e-5  # dividing by a lower temperature could overflow
+
+
+@dataclass(frozen=True)
+class Sampling:
+    seed: int
+    temperature: float
+    said: Sequence[int] = ()  # the answer so far, which ends the row's branch
 
 
 @dataclass(frozen=True)
 class Lane:
     prefix: Prefix
     prompts: Sequence[Branch]
-    seeds: Sequence[int]
+    samplings: Sequence[Sampling]
 
 
 class _Memory:
@@ -116,9 +124,14 @@ def _answer_pointing(rows: Sequence[tuple[Tree, Branch, Sequence[int]]], vocabul
 
 @torch.inference_mode()
 def decode_lanes(
-    model: Any, lanes: Sequence[Lane], gate: MarkerGate, stops: Tensor, steps: int, temperature: float
+    model: Any,
+    lanes: Sequence[Lane],
+    gate: MarkerGate,
+    stops: Tensor,
+    steps: int,
+    go_on: Callable[[int, int], bool] | None = None,
 ) -> list[list[int]]:
-    """Each row's tokens, up to and including its stop token."""
+    """Each row's new tokens, up to and including its stop token. `go_on` is told each row and token as they come."""
     decoder, head, device = model.get_decoder(), model.get_output_embeddings(), model.device
     trees = [Tree(lane.prefix, skip_layers=False) for lane in lanes]
     branches = [[tree.add(prompt) for prompt in lane.prompts] for tree, lane in zip(trees, lanes, strict=True)]
@@ -139,22 +152,30 @@ def decode_lanes(
     starts = torch.tensor(
         [lane.prefix.next_position + len(p.tokens) for lane in lanes for p in lane.prompts], device=device
     )
-    draws = [window_draws(seed, steps) for lane in lanes for seed in lane.seeds]
+    samplings = [sampling for lane in lanes for sampling in lane.samplings]
+    draws = [window_draws(each.seed, len(each.said) + steps)[len(each.said) :] for each in samplings]
+    is_sampled = [each.temperature >= GREEDY_BELOW for each in samplings]
+    noisy = torch.tensor(is_sampled, device=device)[:, None]
+    sharpness = torch.tensor([[1 / max(each.temperature, GREEDY_BELOW)] for each in samplings], device=device)
     windows = torch.from_numpy(np.stack(draws)).to(device)
     output = torch.full((len(hidden), steps), -1, device=device)
     live = torch.arange(len(hidden), device=device)
-    remaining, finished = torch.zeros_like(live), torch.zeros_like(live, dtype=torch.bool)
-    look_every = 1 if device.type == "cpu" else 8  # looking for finished rows makes a GPU wait
+    remaining = torch.tensor([gate.remaining_after(each.said) for each in samplings], device=device)
+    finished = torch.zeros_like(live, dtype=torch.bool)
+    look_every = 1 if device.type == "cpu" or go_on else 8  # looking for finished rows makes a GPU wait
 
     for step in range(steps):
         logits = head(decoder.norm(hidden))
         if pointing:
             pointing.pull_labels(logits, live.tolist())
-        if temperature > 0:
-            logits = gumbel_windows(logits.shape[1], device)[windows[live, step]].add_(logits, alpha=1 / temperature)
+        if any(is_sampled):
+            noise = gumbel_windows(logits.shape[1], device)[windows[live, step]]
+            logits = torch.where(noisy[live], noise.addcmul_(logits, sharpness[live]), logits)
         tokens = logits.argmax(-1)
         output[live, step] = torch.where(finished, -1, tokens)
         finished |= torch.isin(tokens, stops)
+        if go_on:
+            finished |= ~torch.tensor(list(map(go_on, live.tolist(), tokens.tolist())), device=device)
         if step % look_every == 0 and finished.any():
             going = (~finished).nonzero()[:, 0]
             live, tokens, remaining, finished = live[going], tokens[going], remaining[going], finished[going]

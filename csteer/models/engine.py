@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -14,7 +15,7 @@ from csteer.errors import UserError
 from csteer.files import digest
 from csteer.models import attention
 from csteer.models.chat import Chat, Prompt
-from csteer.models.decoding import LANE_ROWS, Lane, decode_lanes
+from csteer.models.decoding import LANE_ROWS, Lane, Sampling, decode_lanes
 from csteer.models.families import family_of
 from csteer.models.hardware import fastest_dtype, pick_device
 from csteer.models.pointing import NO_AIM, Pointer
@@ -27,6 +28,8 @@ from csteer.pictures.view import View
 from csteer.plan import Edit
 
 T = TypeVar("T")
+# Told a row's number, its answer so far and whether the model has ended it; says whether the row goes on.
+Watch = Callable[[int, tuple[int, ...], bool], bool]
 PREFIX_FORMAT = 1  # raise it when a change makes kept prefixes wrong
 KEYS_PER_TOKEN = 16  # a decoding batch may hold this many times the token budget in keys
 
@@ -42,6 +45,8 @@ class Row:
     query: Query
     steering: Steering | None = None
     seed: int = 0
+    temperature: float | None = None  # in place of the call's
+    said: tuple[int, ...] = ()  # an answer's first tokens, which decoding continues
 
 
 @dataclass(frozen=True)
@@ -194,16 +199,28 @@ class Engine:
 
         return list(self._shrinking(work).split([len(texts) for texts in answers])) if flat else []
 
-    def decode(self, rows: Sequence[Row], max_tokens: int, temperature: float = 0.0) -> list[Decoded]:
+    def decode(
+        self, rows: Sequence[Row], max_tokens: int, temperature: float = 0.0, watch: Watch | None = None
+    ) -> list[Decoded]:
+        """Up to `max_tokens` more for each row. If memory runs out, `watch` hears the same tokens again."""
+
+        def lane_of(members: Sequence[Row]) -> Lane:
+            samplings = [
+                Sampling(row.seed, temperature if row.temperature is None else row.temperature, row.said)
+                for row in members
+            ]
+            return Lane(members[0].prefix, [self.branch(row, row.said) for row in members], samplings)
+
         def work() -> dict[int, list[int]]:
             tokens: dict[int, list[int]] = {}
             for batch in self._lanes(rows, max_tokens):
-                lanes = [
-                    Lane(rows[lane[0]].prefix, [self.branch(rows[i]) for i in lane], [rows[i].seed for i in lane])
-                    for lane in batch
-                ]
-                decoded = decode_lanes(self.model, lanes, self.gate, self.stops, max_tokens, temperature)
-                tokens.update(zip((index for lane in batch for index in lane), decoded, strict=True))
+                lanes, indices = (
+                    [lane_of([rows[i] for i in lane]) for lane in batch],
+                    [i for lane in batch for i in lane],
+                )
+                go_on = partial(_tell, watch, indices, [rows[i].said for i in indices], stops) if watch else None
+                decoded = decode_lanes(self.model, lanes, self.gate, self.stops, max_tokens, go_on)
+                tokens.update((index, [*rows[index].said, *new]) for index, new in zip(indices, decoded, strict=True))
             return tokens
 
         stops, answers = self.stops.tolist(), []
@@ -250,6 +267,14 @@ class Engine:
                 if self.token_budget == 1:
                     raise
                 self.token_budget //= 2
+
+
+def _tell(
+    watch: Watch, indices: list[int], said: list[tuple[int, ...]], stops: list[int], place: int, token: int
+) -> bool:
+    if token not in stops:
+        said[place] += (token,)
+    return watch(indices[place], said[place], token in stops)
 
 
 def _by_prefix(rows: Sequence[Row]) -> dict[Prefix, list[int]]:

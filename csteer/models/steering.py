@@ -68,6 +68,13 @@ class MarkerGate:
         remaining = torch.where(closes, 0, (remaining - 1).clamp(min=0))
         return inside, torch.where(left_open, MARKER_TOKENS, remaining)
 
+    def remaining_after(self, answer: Sequence[int]) -> int:
+        """Where decoding this answer would leave the gate. Earlier tokens than these cannot hold it open."""
+        remaining = torch.tensor(0)
+        for token in answer[-MARKER_TOKENS:]:
+            _, remaining = self.step(torch.tensor(token), remaining)
+        return int(remaining)
+
     def scan(self, answer: Sequence[int]) -> list[int]:
         """The positions at which decoding this answer would find the gate open."""
         remaining, positions = torch.tensor(0), []
