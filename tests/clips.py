@@ -20,5 +20,16 @@ def write_clip(path, count=60, *, codec="libx264", stamps=None, options=None, fi
     return path
 
 
+def write_frame(path, frame, **stream_settings):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=30, options={"crf": "1"})
+        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
+        stream.set_display_matrix(stream_settings.pop("matrix", None))
+        for name, value in stream_settings.items():
+            setattr(stream.codec_context, name, value)
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return path
+
+
 def number_of(picture):
     return round(picture.getpixel((0, 0))[1] / SHADE)

@@ -7,7 +7,7 @@ from csteer.items.regions import Region
 from csteer.pictures.view import Size
 
 MAX_PIXELS = 210_000_000  # a 200 MP phone photo fits
-MAX_PICTURE_BYTES = 2_000_000_000  # while one picture is decoded
+MAX_PICTURE_BYTES = 2_600_000_000  # while one picture is decoded
 MAX_DECODED_BYTES = 10_000_000_000  # one after another, so this bounds the time; 256 frames of 4K fit
 MAX_SHOWN_BYTES = 1_200_000_000  # held at once, while the marks are drawn
 MAX_IMAGES = 32
@@ -45,7 +45,7 @@ def check_regions(regions: Sequence[Region]) -> None:
     _at_most(len(labels) + unlabelled, MAX_LABELS, "marked regions", "keep those that the question is about")
 
 
-def check_pixels(size: Size, name: str, bytes_each: int = 8) -> None:
+def check_pixels(size: Size, name: str, bytes_each: int = 12) -> None:
     if not (pixels := size[0] * size[1]):
         raise UserError(f"{name} has no pixels; give an intact one")
     named = f"{name} ({size[0]}x{size[1]})"

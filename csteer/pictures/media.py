@@ -20,6 +20,8 @@ PictureSource = Path | str | bytes | Image.Image
 
 # Named, because Pillow would otherwise hand an uploaded EPS file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM", "AVIF")
+# For each pixel, at the peak. The others take at most 12: the stored picture, its RGB copy and the decoder's buffer.
+_DECODER_BYTES = {"WEBP": 20, "AVIF": 20}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -118,7 +120,7 @@ def _opened(source: PictureSource) -> Iterator[Image.Image]:
                 io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
                 Image.open(file, formats=_known_formats()) as stored,
             ):
-                check_pixels(stored.size, name, _decoder_bytes(stored))
+                check_pixels(stored.size, name, _DECODER_BYTES.get(str(stored.format), 12))
                 yield stored
     except FileNotFoundError as error:
         raise UserError(f"{name} does not exist; check the path") from error
@@ -133,13 +135,6 @@ def _opened(source: PictureSource) -> Iterator[Image.Image]:
 def _known_formats() -> list[str]:
     Image.init()
     return [known for known in _FORMATS if known in Image.OPEN]
-
-
-def _decoder_bytes(stored: Image.Image) -> int:
-    """For each pixel, at the peak. Pillow decodes the other formats straight into the picture."""
-    if stored.info.get("progressive") or stored.format == "TIFF":  # coefficients, or one strip of 16-bit samples
-        return 12
-    return 20 if stored.format in ("WEBP", "AVIF") else 8
 
 
 def _orientation(stored: Image.Image) -> int:

@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from fractions import Fraction
 
+import av
 import pytest
 from PIL import Image
 
@@ -8,7 +10,8 @@ from csteer import Box, Mask, Point, UserError
 from csteer.items.item import Item
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import render, render_pictures, view_key
-from tests.clips import number_of, write_clip
+from tests.clips import number_of, write_clip, write_frame
+from tests.items.test_limits import png_without_pixels
 
 STYLE = MarkStyle()
 GREY = Image.new("RGB", (200, 100), "grey")
@@ -34,11 +37,37 @@ def test_boxes_are_in_upright_pixels(tmp_path):
         ((640, 480), (512, 512), (640, 480)),
         ((4096, 1024), (256, 256), (2048, 512)),
         ((4096, 512), (512, 512), (4096, 512)),
+        ((9000, 400), (512, 512), (4096, 400)),
         ((64, 32), (512, 512), (512, 256)),
     ],
 )
 def test_only_huge_and_tiny_pictures_change_size(size, seen, shown):
     assert render_pictures([Image.new("L", size)], [Point(9, 9)], STYLE, lambda *_: seen).pictures[0].size == shown
+
+
+def test_many_frames_share_the_memory_of_sixteen():
+    view = render_pictures([Image.new("1", (1200, 60))] * 64, [], STYLE, lambda *_: (200, 10), fps=1, frames=64)
+    assert {picture.size for picture in view.pictures} == {(1024, 51)}
+
+
+@pytest.mark.parametrize(
+    "count, side, regions, cause",
+    [
+        (32, 14_000, [], "bytes of decoded pictures"),
+        (1, 14_000, [Mask([0, 0, 9, 0, 9, 9])] * 100, "bytes of decoded pictures and masks"),
+        (32, 4_000, [], "bytes of marked pictures"),
+    ],
+)
+def test_what_would_take_too_many_bytes_is_refused_from_the_headers(count, side, regions, cause):
+    with pytest.raises(UserError, match=cause):
+        render_pictures([png_without_pixels(side, side)] * count, regions, STYLE, as_it_is)
+
+
+def test_wide_pixels_are_shown_wide_and_regions_stay_in_the_stored_ones(tmp_path):
+    frame = av.VideoFrame.from_image(Image.new("RGB", (64, 32))).reformat(format="yuv420p")
+    clip = write_frame(tmp_path / "a.mp4", frame, sample_aspect_ratio=Fraction(2))
+    view = render(Item("a", "?", "!", video=clip, regions=(Box(32, 0, 64, 32),)), STYLE, as_it_is)
+    assert (view.pictures[0].size, view.areas[0].bounds) == ((128, 32), (0.5, 0, 1, 1))
 
 
 def test_nothing_is_drawn_without_regions_or_over_marks_drawn_in():

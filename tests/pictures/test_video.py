@@ -5,7 +5,7 @@ from PIL import Image
 
 from csteer import UserError
 from csteer.pictures.video import is_video, open_clip
-from tests.clips import SHADE, number_of, write_clip
+from tests.clips import SHADE, number_of, write_clip, write_frame
 
 
 @pytest.mark.parametrize(
@@ -31,17 +31,6 @@ def test_any_frames_of_a_file_are_the_right_ones(tmp_path, name, settings):
 def test_a_varying_frame_rate_keeps_its_true_times(tmp_path):
     clip = open_clip(write_clip(tmp_path / "a.mkv", stamps=[0, 30, 240, 300]))
     assert clip.times == pytest.approx([0, 1, 8, 10])
-
-
-def write_frame(path, frame, **stream_settings):
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=30, options={"crf": "1"})
-        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
-        stream.set_display_matrix(stream_settings.pop("matrix", None))
-        for name, value in stream_settings.items():
-            setattr(stream.codec_context, name, value)
-        container.mux([*stream.encode(frame), *stream.encode()])
-    return path
 
 
 @pytest.mark.parametrize("a, b, c, d", [(0, 1, -1, 0), (-1, 0, 0, -1), (-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0)])

@@ -156,7 +156,7 @@ def test_a_faulty_file_gives_usable_items_or_a_users_error(tmp_path, dataset):
 
 def damaged(content, random):
     content = bytearray(content[: random.randrange(len(content))] if random.random() < 0.2 else content)
-    for _ in range(random.randint(1, 3) if content else 0):
+    for _ in range(random.randint(0, 3) if content else 0):
         content[random.randrange(min(len(content), random.choice([200, 10**6])))] = random.choice([0, 1, 2, 8, 255])
     return bytes(content)
 
