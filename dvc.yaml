@@ -7,6 +7,7 @@ stages:
     - vectorize.design
     outs:
     - data/samples
+    - data/.stamps/sample.json
   rollout:
     cmd: csteer stage rollout
     deps:
@@ -21,6 +22,7 @@ stages:
     - vectorize.design
     outs:
     - data/rollouts.jsonl
+    - data/.stamps/rollout.json
   score:
     cmd: csteer stage score
     deps:
@@ -30,6 +32,7 @@ stages:
     - judge
     outs:
     - data/scores.jsonl
+    - data/.stamps/score.json
   filter:
     cmd: csteer stage filter
     deps:
@@ -38,6 +41,7 @@ stages:
     - filter
     outs:
     - data/kept.jsonl
+    - data/.stamps/filter.json
   rewrite:
     cmd: csteer stage rewrite
     deps:
@@ -49,6 +53,7 @@ stages:
     - vectorize.design
     outs:
     - data/rewrites.jsonl
+    - data/.stamps/rewrite.json
   vectorize:
     cmd: csteer stage vectorize
     deps:
@@ -66,6 +71,7 @@ stages:
     - vectorize
     outs:
     - data/vectors
+    - data/.stamps/vectorize.json
   evaluate:
     cmd: csteer stage evaluate
     deps:
@@ -83,3 +89,4 @@ stages:
     - judge
     outs:
     - data/evaluation
+    - data/.stamps/evaluate.json

@@ -1,10 +1,11 @@
-"""Hashing and atomic writing."""
+"""Hashing, atomic writing, and scratch files that show when they are damaged."""
 
 import hashlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import is_dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -34,6 +35,12 @@ def _file_digest(path: Path, *_version: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
 
 
+def source_files() -> list[Path]:
+    """csteer's own. In a checkout, flows, tasks and registry are links, which `rglob` alone would not follow."""
+    package = Path(__file__).parent
+    return [*package.glob("*.py"), *(file for folder in package.iterdir() for file in folder.rglob("*.py"))]
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -42,6 +49,50 @@ def write_atomically(path: Path, content: bytes) -> None:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    """Copies a file or a folder. The target is never there in part."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    incoming, outgoing = (target.with_name(f".{name}.partial") for name in ("incoming", "outgoing"))
+    for spare in (incoming, outgoing):
+        shutil.rmtree(spare, ignore_errors=True)
+        spare.mkdir()
+    try:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, incoming / target.name)
+        if target.is_dir():
+            target.rename(outgoing / target.name)
+        (incoming / target.name).replace(target)
+    finally:
+        for spare in (incoming, outgoing):
+            shutil.rmtree(spare)
+
+
+def write_checked(path: Path, content: bytes) -> None:
+    write_atomically(path, _checksum(path, content) + content)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` put there; None if that is missing or not whole."""
+    try:
+        with path.open("rb") as file:
+            checksum, content = file.read(32), file.read()
+    except FileNotFoundError:
+        return None
+    return content if checksum == _checksum(path, content) else None
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
+
+
+def kept_file(path: Path, make: Callable[[], bytes]) -> Path:
+    """Makes the file unless it is there whole. Others read it as it is, so its hash lies beside it."""
+    note = path.with_name(f".{path.name}.hash")
+    if not path.exists() or read_checked(note) != content_digest(path).encode():
+        write_atomically(path, make())
+        write_checked(note, content_digest(path).encode())
+    return path
 
 
 def write_json(path: Path, value: Any) -> None:

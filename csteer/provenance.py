@@ -5,10 +5,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from csteer.files import digest
 from csteer.items.item import Modality
 from csteer.models.settings import ModelSettings
 from csteer.plan import Site
 from csteer.typed_json import JsonRecord, optional
+
+
+def group_id(group: str) -> str:
+    """A group may name a patient or a customer, and vector sets are passed around."""
+    return f"group#{digest(group)}"
 
 
 @dataclass(frozen=True)
@@ -39,3 +45,9 @@ class Provenance(JsonRecord):
     code: str
     libraries: dict[str, str]
     sample_ids: list[str]
+
+    def __post_init__(self) -> None:
+        # Release 0.1.0 stored the names.
+        self.sample_ids[:] = [
+            group_id(name.removeprefix("group:")) if name.startswith("group:") else name for name in self.sample_ids
+        ]

@@ -7,8 +7,8 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
 from csteer.files import digest, read_json, write_atomically, write_json
-from csteer.flows.pipeline import artifact_key, run_stages, running
-from csteer.flows.summary import markdown_table
+from csteer.flows.pipeline import artifact_key, explaining_mistakes, name_run, run_stages, running
+from csteer.flows.summary import escaped, link, markdown_table
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
 from csteer.tasks.ablations import attention_figure, figure_of, table_of, variants
@@ -20,6 +20,7 @@ from csteer.verdict.record import Verdict
 
 
 @flow(name="ablate")
+@explaining_mistakes
 def ablate(
     what: Literal["designs", "steering", "layers", "scale"] = "designs",
     config: str = "params.yaml",
@@ -35,6 +36,8 @@ def ablate(
         datasets: Evaluation sets, each NAME or NAME=PATH, in place of evaluate.dataset.
     """
     base = Build.open(config, overrides or ())
+    data = ", ".join(datasets or [base.config.evaluate.name])
+    name_run(f"{base.config.name} {what} on {data}")
     with running(base), open_registry(base.workspace.root, create=True) as registry:
         builds = variants(base, what, datasets or ())
         for build in builds.values():
@@ -62,7 +65,9 @@ def ablate(
                 [{"variant": name, **v.to_json()} for (_, name), v in verdicts.items()],
             )
             registry.client.log_artifacts(parent, str(folder))
-    create_markdown_artifact(markdown_table(rows), key=artifact_key(f"ablate {what}"))
+        files = link("The plot, the verdicts and each variant's run", registry.run_link(parent))
+    subject = escaped(f"The {what} of {base.config.name}, for {base.config.model.id}, on {data}.")
+    create_markdown_artifact(f"{subject} {files}.\n\n{markdown_table(rows)}", key=artifact_key(f"ablate {what}"))
     return {"folder": str(folder), "rows": rows}
 
 

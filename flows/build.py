@@ -1,25 +1,18 @@
-"""The main job: seven stages, then DVC, then MLflow."""
+"""The main job."""
 
 from typing import Any
 
 from prefect import flow
 
-from csteer.files import read_json
-from csteer.flows.dvc_files import require_dvc
-from csteer.flows.gate import register
-from csteer.flows.pipeline import as_task, run_stages, running
+from csteer.flows.pipeline import explaining_mistakes, name_run, tell
 from csteer.flows.planned import Planned, handed_over
-from csteer.flows.publish import build_key, publish
 from csteer.flows.summary import post_summary
-from csteer.registry.runs import log_verdict, tracked_run
-from csteer.registry.store import open_registry
-from csteer.registry.versions import assembled
-from csteer.tasks.preflight import preflight
-from csteer.tasks.stages import all_cached
+from csteer.registry.words import registration_text
 from csteer.verdict.record import Verdict
 
 
 @flow(name="build-vectors")
+@explaining_mistakes
 def build_vectors(config: str = "params.yaml", overrides: list[str] | None = None) -> dict[str, Any]:
     """Build, evaluate and register a vector set.
 
@@ -28,27 +21,12 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
         overrides: Settings for this run alone, such as "vectorize.design=fitted".
     """
     planned = handed_over.get() or Planned.open(config, overrides or ())
-    build = planned.build
-    require_dvc(build.workspace.root)
-    with running(build), open_registry(build.workspace.root, create=True) as registry:
-        preflight(build, call_judges=not all_cached(build))
-        params = build.resolved_params()
-        with tracked_run(registry, f"{build.config.name} {build.config.vectorize.design}", params) as run_id:
-            finished = run_stages(build)
-            verdict = Verdict.from_json(read_json(finished["evaluate"].path / "verdict.json"))
-            log_verdict(
-                registry, run_id, verdict, {f"count.{name}": done.counts.made for name, done in finished.items()}
-            )
-            published = as_task("publish", publish, build, finished, planned.sources)
-            record = {
-                "key": build_key(finished),
-                "params": params,
-                "prompts": dict(build.prompts),
-                "dvc": published.outs,
-            }
-            with assembled(finished["vectorize"].path, finished["evaluate"].path, record) as folder:
-                version = as_task("register", register, build, registry, run_id, folder)
-    stages = {name: done.summary() for name, done in finished.items()}
-    result = version | {"folder": str(published.folder), "stages": stages, "verdict": verdict.to_json()}
-    post_summary(build.config.name, verdict, result)
+    settings = planned.build.config
+    name_run(f"{settings.name} {settings.vectorize.design}")
+    if not (result := planned.recalled):
+        from csteer.flows.building import run_build  # MLflow takes seconds to import
+
+        result = run_build(planned)
+    tell(registration_text(result))
+    post_summary(settings.name, Verdict.from_json(result["verdict"]), result)
     return result

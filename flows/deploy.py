@@ -1,10 +1,14 @@
 """Serves a workspace's flows to a Prefect server."""
 
 import platform
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import prefect
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_API_URL
 from prefect.types.entrypoint import EntrypointType
@@ -17,6 +21,8 @@ from csteer.flows.pipeline import check_server
 from csteer.tasks.progress import say
 
 FLOWS: tuple[Any, ...] = (build_vectors, evaluate_version, ablate)
+CRON_SLUG = "csteer-deploy"
+_OWNER = "Served from "
 
 
 def serve_workspace(root: Path, name: str, cron: str | None) -> None:
@@ -24,34 +30,53 @@ def serve_workspace(root: Path, name: str, cron: str | None) -> None:
         raise UserError(
             "deploy needs a Prefect server: run `prefect server start`, then set PREFECT_API_URL=http://127.0.0.1:4200/api"
         )
-    owner = f"Served from {platform.node()}:{root}"
-    with prefect.get_client(sync_client=True) as client:
-        check_server(client)
-        for flow in FLOWS:
-            _refuse_if_taken(client, f"{flow.name}/{name}", owner)
     try:
+        schedule = CronSchedule(cron=cron) if cron else None
+        owner = f"{_OWNER}{platform.node()}:{root}"
         deployments = [
-            flow.to_deployment(
-                name,
-                cron=cron if flow is build_vectors else None,
-                description=owner,
-                entrypoint_type=EntrypointType.MODULE_PATH,
-            )
+            flow.to_deployment(name, description=owner, version=owner, entrypoint_type=EntrypointType.MODULE_PATH)
             for flow in FLOWS
         ]
     except (ValueError, prefect.exceptions.InvalidNameError) as error:
         raise UserError(f"check --name, and that --cron has five fields such as '0 3 * * *': {error}") from None
+    with prefect.get_client(sync_client=True) as client:
+        check_server(client)
+        for deployment in deployments:
+            _take_over(client, deployment)
+        _set_schedule(client, deployments[0].apply(), schedule)
     say(f"Serving until stopped. Start a build with: prefect deployment run build-vectors/{name} --watch")
-    prefect.serve(*deployments, limit=1, print_starting_message=False)
+    # Pausing at the end would hide whether the user had paused it.
+    prefect.serve(*deployments, limit=1, pause_on_shutdown=False, print_starting_message=False)
 
 
-def _refuse_if_taken(client: Any, deployment: str, owner: str) -> None:
-    try:
-        holder = client.read_deployment_by_name(deployment).description
-    except ObjectNotFound:
+def _take_over(client: Any, deployment: Any) -> None:
+    """Of a deployment that exists, only the code is renewed. The rest is the user's to set in Prefect."""
+    name, fresh = deployment.full_name, True
+    with suppress(ObjectNotFound):
+        present = client.read_deployment_by_name(name)
+        # The description can be edited, so the owner is also the version. Release 0.1.0 had only the description.
+        fresh = not (present.version or "").startswith(_OWNER)
+        if (holder := present.description if fresh else present.version) != deployment.version:
+            raise UserError(
+                f"{name} belongs to another workspace ({holder}); choose another --name, "
+                f"or remove it with `prefect deployment delete {name}`"
+            )
+        deployment.paused = present.paused and not fresh  # 0.1.0 paused it at every stop
+        if deployment.paused:
+            say(f"{name} is paused, and stays so until you resume it in Prefect.")
+        deployment.model_fields_set.intersection_update({"entrypoint", "version", "paused"})  # Prefect sends only these
         return
-    if holder != owner:
-        raise UserError(
-            f"{deployment} belongs to another workspace ({holder}); choose another --name, "
-            f"or remove it with `prefect deployment delete {deployment}`"
-        )
+    deployment.model_fields_set.discard("schedules")
+
+
+def _set_schedule(client: Any, deployment: UUID, wanted: CronSchedule | None) -> None:
+    """--cron decides over one schedule, known by its slug."""
+    present = client.read_deployment_schedules(deployment)
+    if ours := next((each for each in present if each.slug == CRON_SLUG), None):
+        if not wanted:
+            client.delete_deployment_schedule(deployment, ours.id)
+            say("The schedule from an earlier --cron is removed. Those made in Prefect stay.")
+        elif getattr(ours.schedule, "cron", None) != wanted.cron:
+            client.update_deployment_schedule(deployment, ours.id, schedule=wanted)
+    elif wanted and not any(getattr(each.schedule, "cron", None) == wanted.cron for each in present):
+        client.create_deployment_schedules(deployment, [DeploymentScheduleCreate(schedule=wanted, slug=CRON_SLUG)])

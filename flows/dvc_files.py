@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rich.text import Text
+
 from csteer.errors import UserError, without_passwords
 
 
@@ -15,7 +17,7 @@ def run_dvc(root: Path, *arguments: str) -> None:
     done = subprocess.run([sys.executable, "-P", "-m", "dvc", *arguments], cwd=root, capture_output=True, text=True)
     if done.returncode:
         raise UserError(
-            without_passwords(f"`dvc {arguments[0]}` failed in {root}; mend this and run again:\n{done.stderr.strip()}")
+            without_passwords(f"`dvc {arguments[0]}` failed in {root}; mend this and run again:\n{_plain(done.stderr)}")
         )
 
 
@@ -34,7 +36,11 @@ def dvc_repo(root: Path) -> Iterator[Any]:
         with Repo(str(root), config={"core": {"no_scm": True}}) as repo:
             yield repo
     except (DvcException, OSError) as error:
-        cause = f"DVC failed in {root}: {error} {error.__cause__ or ''}"
+        cause = _plain(f"DVC failed in {root}: {error} {error.__cause__ or ''}")
         raise UserError(
             without_passwords(f"{cause}\nCheck the disk and the remote in `dvc remote list`, then run again")
         ) from None
+
+
+def _plain(said: str) -> str:
+    return Text.from_ansi(said).plain.strip()

@@ -10,10 +10,10 @@ from prefect import flow
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.flows.gate import register
-from csteer.flows.pipeline import as_task, running
-from csteer.flows.summary import post_summary
+from csteer.flows.pipeline import as_task, explaining_mistakes, name_run, running
+from csteer.flows.summary import escaped, link, post_summary
 from csteer.registry.runs import log_verdict, tracked_run
-from csteer.registry.store import open_registry
+from csteer.registry.store import open_registry, uri_of
 from csteer.registry.versions import RECORD, assembled, read_record, read_version, version_folder
 from csteer.tasks.build import Build
 from csteer.tasks.preflight import check_evaluation_settings
@@ -24,6 +24,7 @@ from csteer.verdict.record import Verdict
 
 
 @flow(name="evaluate-vectors")
+@explaining_mistakes
 def evaluate_version(
     vectors: str, tune: bool = False, config: str = "params.yaml", overrides: list[str] | None = None
 ) -> dict[str, Any]:
@@ -36,7 +37,9 @@ def evaluate_version(
         overrides: Settings for this run alone, such as "evaluate.size=600".
     """
     build = Build.open(config, overrides or ())
-    with version_folder(vectors, build.workspace.root) as folder:
+    (uri, address), data = _pinned(vectors, build.workspace.root), build.config.evaluate.name
+    name_run(f"{uri} on {data}")
+    with version_folder(uri, build.workspace.root) as folder:
         vector_set = read_version(folder, vectors)
         build = build_for(build, vector_set, overrides or ())
         check_evaluation_settings(build)
@@ -45,11 +48,21 @@ def evaluate_version(
                 "a tuned version keeps its marks and model settings; leave those out of --set, or build anew"
             )
         with running(build):
-            evaluation = as_task("evaluate", evaluate_vectors, build, vector_set, tune)
+            with build.tally.counting():
+                evaluation = as_task("evaluate", evaluate_vectors, build, vector_set, tune)
             evaluation = _with_inherited(evaluation, vector_set) if tune else evaluation
             version = _register_tuned(build, vector_set, folder, evaluation) if tune else {}
-    post_summary(build.config.name, evaluation.verdict, version)
+    post_summary(build.config.name, evaluation.verdict, version, f"Tested {link(uri, address)} on {escaped(data)}.")
     return evaluation.verdict.to_json() | version
+
+
+def _pinned(vectors: str, root: Path) -> tuple[str, str | None]:
+    """The version that an alias stands for now, and its page. A folder has none."""
+    if not vectors.startswith("models:"):
+        return vectors, None
+    with open_registry(root) as registry:
+        version = registry.resolve(vectors)
+        return uri_of(version), registry.link(version)
 
 
 def _with_inherited(evaluation: Evaluation, parent: VectorSet) -> Evaluation:
@@ -80,7 +93,7 @@ def _record(build: Build, folder: Path, source: str, verdict: Verdict) -> dict[s
         if (folder / RECORD).exists()
         else {"params": params, "prompts": dict(build.prompts), "dvc": []}
     )
-    key = digest([verdict.vectors, verdict.plans, STAGE.settings(build)])
+    key = digest([verdict.vectors, verdict.plans, STAGE.settings(build), len(build.tally.failures)])
     tuned = {"parent": parent.get("key"), "seed": params["seed"], "judge": params["judge"]}
     own = {"name": params["name"], "evaluate": params["evaluate"]}
     return parent | {"key": key, "params": parent["params"] | own, "tuned": tuned}

@@ -11,29 +11,25 @@ from csteer.vectors import VectorSet
 from csteer.verdict.champion import why_not_champion
 
 
-def register(build: Build, registry: Registry, run_id: str, folder: Path) -> dict[str, Any]:
+def register(build: Build, registry: Registry, run_id: str | None, folder: Path) -> dict[str, Any]:
+    """A build that found its version registered already has no run."""
     name = build.config.name
     with build.workspace.lock("register"):
         known = registry.find(name, read_record(folder, name)["key"])
-        version = known or registry.register(name, folder, run_id)
-        registry.client.set_tag(run_id, "version", uri_of(version))
+        changed = "files" if known and registry.mend(known, folder) else None
+        version = known or registry.register(name, folder, str(run_id))
+        if run_id:
+            registry.client.set_tag(run_id, "version", uri_of(version))
         # Decided once, so that a rebuild undoes no promotion by hand; a build killed before this comes back to it.
         if "gate" not in version.tags and build.config.auto_promote:
             promote, decision = _decide(build, registry, read_version(folder, uri_of(version)), int(version.version))
             if promote:
                 registry.crown(version, "by the gate")
             registry.client.set_model_version_tag(name, str(version.version), "gate", decision)
+            changed = changed or "gate"
         else:
             decision = version.tags.get("gate", "not promoted: auto_promote is off")
-    return {
-        "name": name,
-        "version": int(version.version),
-        "uri": uri_of(version),
-        "new": not known,
-        "champion": registry.aliases(name).get(CHAMPION) == int(version.version),
-        "gate": decision,
-        "link": registry.link(version),
-    }
+    return registry.standing(version) | {"new": not known, "changed": changed, "gate": decision}
 
 
 def _decide(build: Build, registry: Registry, challenger: VectorSet, number: int) -> tuple[bool, str]:

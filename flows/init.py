@@ -13,6 +13,11 @@ from csteer.tasks.workspace import SCRATCH, Workspace
 
 PRESETS = Path(__file__).with_name("presets")
 LOCAL_STATE = ["/work/", "/.prefect/", "/mlflow.db*", "/mlartifacts/", "/judge-cache.db*"]
+BACKUP = "tar -czf ../backup.tar.gz --exclude=./work --exclude=./.venv ."
+BACKUP_ADVICE = (
+    "Git does not hold the registry, DVC's cache or the judge's paid replies, and `git clean -x` deletes them.\n"
+    f"To back them up, run this there between builds: {BACKUP}"
+)
 
 
 def init_workspace(root: Path, preset: str | None) -> None:

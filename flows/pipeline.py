@@ -4,13 +4,16 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar, cast
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
 import prefect
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.runtime import flow_run
+from prefect.states import Failed
 
 from csteer.errors import UserError, without_passwords
 from csteer.tasks.build import Build
@@ -18,14 +21,38 @@ from csteer.tasks.progress import say
 from csteer.tasks.stage import Finished, run_stage
 from csteer.tasks.stages import STAGES
 
-T = TypeVar("T")
+P, T = ParamSpec("P"), TypeVar("T")
 _started: list[str] = []  # the tasks that this process has begun
+
+
+def explaining_mistakes(function: Callable[P, T]) -> Callable[P, T]:
+    """A flow or task that meets a UserError fails with its message. Raised, Prefect would log a traceback."""
+
+    @wraps(function)
+    def explained(*arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return function(*arguments, **named)
+        except UserError as error:
+            return cast(T, Failed(message=str(error), data=error))
+
+    return explained
 
 
 def as_task(name: str, function: Callable[..., T], *arguments: Any) -> T:
     """Called directly, so that cancelling stops it at once. Stages keep their own cache, by content."""
     _started.append(name)
-    return prefect.task(name=name, cache_policy=NO_CACHE)(lambda: function(*arguments))()
+    task = prefect.task(name=name, cache_policy=NO_CACHE)(explaining_mistakes(lambda: function(*arguments)))
+    return cast(T, task(return_state=True).result())
+
+
+def tell(text: str) -> None:
+    """Into the run's log in Prefect's UI."""
+    prefect.get_run_logger().info("%s", text)
+
+
+def name_run(name: str) -> None:
+    with prefect.get_client(sync_client=True) as client:
+        client.update_flow_run(flow_run.id, name=name)
 
 
 def run_stages(build: Build) -> dict[str, Finished]:
@@ -34,6 +61,7 @@ def run_stages(build: Build) -> dict[str, Finished]:
         inputs = {needed: finished[needed].path for needed in stage.inputs}
         finished[name] = as_task(name, run_stage, stage, build, inputs)
         say(finished[name].describe())
+        tell(finished[name].describe())
     return finished
 
 
@@ -42,12 +70,13 @@ def running(build: Build) -> Iterator[None]:
     """Sets a Build up for work within a flow."""
     with ExitStack() as stack:
         stack.enter_context(build.workspace.in_use())
-        build.listener = _ProgressArtifacts()
+        build.listener = bars = _ProgressArtifacts()
         if build.config.workers.ray:
             from csteer.flows.ray_workers import ray_runner
 
             build.runner = stack.enter_context(ray_runner(build.config.workers))
         yield
+        bars.finish()
 
 
 def artifact_key(text: str) -> str:
@@ -80,11 +109,21 @@ def run_flow(flow: Any, **parameters: Any) -> Any:
 class _ProgressArtifacts:
     def __init__(self) -> None:
         self._bars: dict[str, UUID] = {}
+        self._open: str | None = None
         self._sent = 0.0
 
     def __call__(self, label: str, done: int, total: int) -> None:
+        if label != self._open:
+            self.finish()
         if label not in self._bars:
             self._bars[label] = cast(UUID, create_progress_artifact(0.0, key=artifact_key(label), description=label))
+        self._open = None if done == total else label
         if done == total or time.monotonic() - self._sent > 2:
             self._sent = time.monotonic()
             update_progress_artifact(self._bars[label], 100 * done / total)
+
+    def finish(self) -> None:
+        """Work may end short of its total, as when a fit stops early."""
+        if self._open:
+            update_progress_artifact(self._bars[self._open], 100)
+        self._open = None

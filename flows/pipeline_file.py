@@ -2,6 +2,8 @@
 
 import io
 import os
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from csteer.tasks.build import Build
 from csteer.tasks.params import read_params
 from csteer.tasks.stage import Stage
 from csteer.tasks.stages import STAGES
+
+MANY_FILES = 4
 
 
 def update_pipeline_file(build: Build, with_data: bool = True) -> None:
@@ -42,24 +46,19 @@ def check_stage_names(root: Path) -> dict[str, Any]:
     return pipeline
 
 
-def watched_files(stage: Stage, build: Build, with_data: bool = True) -> list[Path]:
-    root, prompts = build.workspace.root, prompt_files(build.workspace.prompts)
-    files = [prompts[name] for name in stage.prompts(build) if prompts[name].is_relative_to(root)]
-    return files + [path for role in ROLES if with_data and role == stage.name for path in _data_files(build, role)]
-
-
 def _definition(stage: Stage, build: Build, params: dict[str, Any], with_data: bool) -> dict[str, Any]:
     root = build.workspace.root
-    watched = [
-        os.path.relpath(path, root) if path.is_relative_to(root) else str(path)
-        for path in watched_files(stage, build, with_data)
-    ]
+    prompts = prompt_files(build.workspace.prompts)
+    files = [prompts[name] for name in stage.prompts(build) if prompts[name].is_relative_to(root)]
+    if with_data and stage.name in ROLES:
+        files += _in_folders(data_files(build, stage.name), root)
+    watched = [_literal(os.path.relpath(path, root) if path.is_relative_to(root) else str(path)) for path in files]
     keys = dict.fromkeys(key for need in stage.needs for key in need.params)
     definition = {
         "cmd": f"csteer stage {stage.name}",
         "deps": [*(f"data/{STAGES[name].output}" for name in stage.inputs), *watched],
         "params": [key for key in keys if _has(params, key)],
-        "outs": [f"data/{stage.output}"],
+        "outs": [f"data/{stage.output}", f"data/{stage.stamp}"],
     }
     return {key: value for key, value in definition.items() if value}
 
@@ -69,14 +68,36 @@ def _has(params: dict[str, Any], key: str) -> bool:
     return section in params and (not name or name in (params[section] or {}))
 
 
-def _data_files(build: Build, role: Role) -> list[Path]:
-    source, outputs = getattr(build.config, role), (build.workspace.root / "data").resolve()
+def _literal(path: str) -> str:
+    """DVC would take `${x}` for a variable."""
+    return path.replace("${", "\\${")
+
+
+def data_files(build: Build, role: Role) -> list[Path]:
+    """The annotations and, of a user's own pictures, those that were drawn. A benchmark's do not change."""
+    source = getattr(build.config, role)
     if not source.path:
         return []
     files = data_paths(source.dataset, build.workspace.locate(source.path))
     if dataset_named(source.dataset).is_own:
-        media = {path for item in build.items(role) for path in item_files(item)}
+        files += sorted({path for item in build.items(role) for path in item_files(item)})
         files += build.surveys[role].label_files
-        # A folder that holds our outputs cannot be a dependency, so its files are named one by one.
-        files += sorted({path if outputs.is_relative_to(path.parent.resolve()) else path.parent for path in media})
-    return [path for path in dict.fromkeys(files) if not outputs.is_relative_to(path.resolve())]
+    return [path for path in dict.fromkeys(files) if not _holds_outputs(path, build.workspace.root)]
+
+
+def _in_folders(files: list[Path], root: Path) -> list[Path]:
+    """A folder stands for its files where they are many and most of it. DVC reads all of a folder."""
+    whole = {
+        folder
+        for folder, used in Counter(file.parent for file in files).items()
+        if used >= MANY_FILES and not _holds_outputs(folder, root) and not _holds_more(folder, 2 * used)
+    }
+    return list(dict.fromkeys(file.parent if file.parent in whole else file for file in files))
+
+
+def _holds_more(folder: Path, most: int) -> bool:
+    return any(islice(folder.rglob("*"), most, None))
+
+
+def _holds_outputs(path: Path, root: Path) -> bool:
+    return (root / "data").resolve().is_relative_to(path.resolve())

@@ -4,20 +4,33 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from csteer.flows.publish import sources_digest
+from csteer.datasets.request import ROLES
+from csteer.flows.outcomes import outcome_file, recall
+from csteer.flows.pipeline_file import data_files
+from csteer.flows.snapshot import Snapshot, snapshot
+from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
+from csteer.tasks.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Planned:
     build: Build
-    sources: str | None  # how its files stood when it began; None for a build that may not write data/
+    is_plain: bool  # from params.yaml alone, so that it may write data/
+    sources: Snapshot  # of its parameters, prompts and data, as it began
+    outcome: Path | None  # where its result is kept
+    recalled: dict[str, Any] | None  # the result, if nothing has changed since it was last built
 
     @classmethod
     def open(cls, config: str, overrides: Sequence[str]) -> "Planned":
-        build = Build.open(config, overrides)
-        return cls(build, sources_digest(build) if not overrides and Path(config).name == "params.yaml" else None)
+        params = Path(config).absolute()
+        sources = snapshot([params, *prompt_files(Workspace(params.parent).prompts).values()])
+        build, is_plain = Build.open(params, overrides), not overrides and params.name == "params.yaml"
+        outcome = outcome_file(build, is_plain)
+        sources |= snapshot(path for role in ROLES for path in data_files(build, role))
+        return cls(build, is_plain, sources, outcome, recall(outcome, build) if outcome else None)
 
 
 handed_over: ContextVar[Planned | None] = ContextVar("handed_over", default=None)

@@ -23,7 +23,7 @@ try:
     from prefect_ray import RayTaskRunner
     from prefect_ray.context import remote_options
 except ImportError as error:
-    raise UserError("workers.ray needs Ray; install csteer with its `ray` extra") from error
+    raise UserError("workers.ray needs Ray; install it with `pip install prefect-ray`") from error
 
 
 @prefect.task(name="shard", cache_policy=NO_CACHE)

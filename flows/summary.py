@@ -7,6 +7,7 @@ from typing import Any
 from prefect.artifacts import create_markdown_artifact
 
 from csteer.flows.pipeline import artifact_key
+from csteer.registry.words import registration_text
 from csteer.verdict.record import Verdict
 from csteer.verdict.words import headline, remarks
 
@@ -20,14 +21,17 @@ def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def post_summary(title: str, verdict: Verdict, result: Mapping[str, Any]) -> None:
-    parts = [f"**{headline(verdict)}**", "\n".join(f"- {escaped(line)}" for line in remarks(verdict))]
+def link(text: str, address: str | None) -> str:
+    return f"[{escaped(text)}]({address})" if address else escaped(text)
+
+
+def post_summary(title: str, verdict: Verdict, result: Mapping[str, Any], subject: str = "") -> None:
+    """`subject` is Markdown that says what was tested."""
+    parts = [subject] if subject else []
     if "uri" in result:
-        parts.append(f"Registered as [{escaped(result['uri'])}]({result['link']}); {escaped(result['gate'])}.")
+        shown = {**result, "gate": escaped(result["gate"])}
+        parts.append(registration_text(shown, link(result["uri"], result["link"])))
+    parts += [f"**{headline(verdict)}**", "\n".join(f"- {escaped(line)}" for line in remarks(verdict))]
     if "stages" in result:
-        rows = [
-            {"stage": name, **{key: s[key] for key in ("count", "failed", "cached")}}
-            for name, s in result["stages"].items()
-        ]
-        parts.append(markdown_table(rows))
+        parts.append(markdown_table([{"stage": name, "result": s["text"]} for name, s in result["stages"].items()]))
     create_markdown_artifact("\n\n".join(parts), key=artifact_key(f"{title} verdict"), description=verdict.result)

@@ -31,37 +31,57 @@ class NoRegistry(UserError):
 
 
 def tracking_uri(root: Path) -> str:
-    given = os.environ.get("MLFLOW_TRACKING_URI")
-    is_own = not given or (root / given.removeprefix("sqlite:///")).resolve() == (root / "mlflow.db").resolve()
-    return _own_uri(root) if is_own else str(given)
+    """A registry named alone takes the runs too, because they hold the files that its readers need."""
+    return _resolved(root, os.environ.get("MLFLOW_TRACKING_URI") or os.environ.get("MLFLOW_REGISTRY_URI"))
 
 
-def web_address(root: Path) -> str:
-    uri = tracking_uri(root)
+def registry_uri(root: Path) -> str:
+    return _resolved(root, os.environ.get("MLFLOW_REGISTRY_URI") or os.environ.get("MLFLOW_TRACKING_URI"))
+
+
+def web_address(uri: str) -> str:
     return without_passwords(uri).rstrip("/") if uri.startswith("http") else "http://127.0.0.1:5000"
 
 
 def connect(root: Path, create: bool) -> MlflowClient:
     uri, database = tracking_uri(root), root / "mlflow.db"
     if uri != _own_uri(root):
-        try:
-            return MlflowClient(uri)
-        except ImportError as error:
-            raise UserError(
-                f"MLFLOW_TRACKING_URI needs {error.name}; for PostgreSQL, install csteer's `postgres` extra"
-            ) from None
+        return _client(root)
     if not (database.exists() or (create and any(root.glob("*.yaml")))):
         raise NoRegistry(
             f"{root} has no registry; run `csteer build` here, go to a workspace, or set MLFLOW_TRACKING_URI"
         )
+    if not os.access(root, os.W_OK):
+        return _client(root)
     with FileLock(root / "mlflow.db.lock"):  # two processes would race to create the tables
-        client = MlflowClient(uri, uri)
-        client.search_registered_models(max_results=1)
+        client = _client(root)
         if experiment := client.get_experiment_by_name(EXPERIMENT):
             _follow_move(database, experiment.artifact_location, _own_artifacts(root))
         else:
             client.create_experiment(EXPERIMENT, _own_artifacts(root))
     return client
+
+
+def as_seen_here(root: Path, location: str) -> str:
+    """A workspace that was moved and is read-only still has its old paths in the database."""
+    is_own = tracking_uri(root) == _own_uri(root) and location.startswith("file:") and "/mlartifacts/" in location
+    return f"{_own_artifacts(root)}/{location.rpartition('/mlartifacts/')[2]}" if is_own else location
+
+
+def _client(root: Path) -> MlflowClient:
+    try:
+        client = MlflowClient(tracking_uri(root), registry_uri(root))
+        client.search_registered_models(max_results=1)
+    except ImportError as error:
+        raise UserError(
+            f"MLflow's database needs {error.name}; install it (for PostgreSQL: pip install 'psycopg[binary]')"
+        ) from None
+    return client
+
+
+def _resolved(root: Path, given: str | None) -> str:
+    is_own = not given or (root / given.removeprefix("sqlite:///")).resolve() == (root / "mlflow.db").resolve()
+    return _own_uri(root) if is_own else str(given)
 
 
 def _own_uri(root: Path) -> str:

@@ -22,4 +22,5 @@ def import_folder(root: Path, folder: Path, name: str | None) -> dict[str, Any]:
             with tracked_run(registry, f"{name} imported", record["params"]) as run_id:
                 log_verdict(registry, run_id, vector_set.verdict)
                 version = registry.register(name, folder, run_id)
-    return {"name": name, "version": int(version.version), "uri": uri_of(version), "new": not known}
+        mended = bool(known) and registry.mend(version, folder)
+    return {"name": name, "version": int(version.version), "uri": uri_of(version), "new": not known, "mended": mended}

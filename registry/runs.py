@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
+from csteer.errors import UserError, without_passwords
 from csteer.files import digest
-from csteer.registry.connection import EXPERIMENT
+from csteer.registry.experiment import experiment_id
 from csteer.registry.store import Registry
 from csteer.verdict.record import Verdict
 
@@ -24,15 +25,13 @@ def tracked_run(registry: Registry, name: str, params: Mapping[str, Any], parent
     alive.mkdir(parents=True, exist_ok=True)
     with FileLock(alive.with_suffix(".lock")):
         _end_orphans(registry, alive)
-        experiment = client.get_experiment_by_name(EXPERIMENT)
-        experiment_id = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT)
-        run_id = client.create_run(
-            experiment_id, run_name=name, tags={"mlflow.parentRunId": parent} if parent else {}
-        ).info.run_id
+        tags = {"mlflow.parentRunId": parent} if parent else {}
+        run_id = client.create_run(experiment_id(client, registry.root), run_name=name, tags=tags).info.run_id
         (alive / run_id).touch()
         (held := FileLock(alive / f"{run_id}.lock")).acquire()
     try:
         client.log_batch(run_id, params=[Param(key, str(value)[:6000]) for key, value in _flat(params)])
+        _store_params(registry, run_id, params)
         yield run_id
         client.set_terminated(run_id)
     except BaseException as error:
@@ -64,6 +63,16 @@ def metric_name(text: str) -> str:
     """One that MLflow accepts; names that had to change stay apart by a hash."""
     safe = re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:100]
     return safe if safe == text else f"{safe}-{digest(text)[:6]}"
+
+
+def _store_params(registry: Registry, run_id: str, params: Mapping[str, Any]) -> None:
+    """As a file too, which shows before the long work whether the artifact store takes files."""
+    try:
+        registry.client.log_dict(run_id, dict(params), "params.yaml")
+    except Exception as error:  # each kind of store has errors of its own
+        fix = f"pip install {error.name}" if isinstance(error, ImportError) else "check its address and your rights"
+        place = registry.client.get_run(run_id).info.artifact_uri
+        raise UserError(without_passwords(f"MLflow cannot store files at {place} ({error}); {fix}")) from None
 
 
 def _end_orphans(registry: Registry, alive: Path) -> None:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version as installed
 from pathlib import Path
@@ -14,13 +14,16 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
 from csteer.errors import UserError, without_passwords
-from csteer.registry.connection import connect, tracking_uri, web_address
+from csteer.files import content_digest
+from csteer.registry.connection import as_seen_here, connect, registry_uri, tracking_uri, web_address
 from csteer.registry.versions import NAME, VERSION_FILES, read_record, read_version
-from csteer.vectors import VectorSet
 from csteer.verdict.champion import why_not_champion
+from csteer.verdict.words import headline
 
 CHAMPION = "champion"
 LOADER = "csteer.registry.pyfunc"  # written into every version, so it can never be renamed
@@ -72,36 +75,71 @@ class Registry:
         return versions[number]
 
     def download(self, version: ModelVersion, into: Path) -> Path:
-        return Path(self.client.download_artifacts(str(version.run_id), "model/data/version", str(into)))
+        """Checked against the hash that it was registered with."""
+        folder = into / "data" / "version"
+        try:
+            self._files(version).download_artifacts("data/version", str(into))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+        if not folder.is_dir() or version.tags.get("files") not in (None, content_digest(folder)):
+            raise UserError(
+                f"the files of {uri_of(version)} are damaged or gone; run the command that made it again, "
+                "or `csteer vectors import` an export of it"
+            )
+        return folder
+
+    def is_whole(self, version: ModelVersion) -> bool:
+        with tempfile.TemporaryDirectory() as temporary, suppress(UserError):
+            return bool(read_version(self.download(version, Path(temporary)), uri_of(version)))
+        return False
+
+    def mend(self, version: ModelVersion, folder: Path) -> bool:
+        """Replaces damaged files by those of the same build in `folder`, and says whether it had to."""
+        if self.is_whole(version):
+            return False
+        with _packaged(folder) as model:
+            self._files(version).log_artifacts(str(model))
+            for tag, value in _tags(model / "data" / "version").items():
+                self.client.set_model_version_tag(version.name, str(version.version), tag, value)
+        return True
+
+    def standing(self, version: ModelVersion) -> dict[str, Any]:
+        """Where the version is, and who is champion now."""
+        holder = self.aliases(version.name).get(CHAMPION)
+        return {
+            "name": version.name,
+            "version": int(version.version),
+            "uri": uri_of(version),
+            "link": self.link(version),
+            "champion": holder == int(version.version),
+            "champion_uri": f"models:/{version.name}/{holder}" if holder else None,
+        }
 
     def link(self, version: ModelVersion) -> str:
-        return f"{web_address(self.root)}/#/models/{version.name}/versions/{version.version}"
+        return f"{web_address(registry_uri(self.root))}/#/models/{version.name}/versions/{version.version}"
 
-    def find(self, name: str, build_key: str) -> ModelVersion | None:
+    def run_link(self, run_id: str) -> str:
+        experiment = self.client.get_run(run_id).info.experiment_id
+        return f"{web_address(tracking_uri(self.root))}/#/experiments/{experiment}/runs/{run_id}"
+
+    def find(self, name: str | None, build_key: str) -> ModelVersion | None:
         return next((version for version in self.versions(name) if version.tags["build_key"] == build_key), None)
 
     def register(self, name: str, folder: Path, run_id: str) -> ModelVersion:
         """The version appears in the last call, with its tags, so it is there whole or not at all."""
-        import mlflow.pyfunc
-
-        vector_set, record = read_version(folder, name), read_record(folder, name)
-        with tempfile.TemporaryDirectory() as temporary:
-            data, model = Path(temporary, "version"), Path(temporary, "model")
-            data.mkdir()
-            for file in (folder / name for name in VERSION_FILES if (folder / name).exists()):
-                shutil.copyfile(file, data / file.name)
-            needs = [f"{library}=={installed(library).partition('+')[0]}" for library in ("torch", "transformers")]
-            mlflow.pyfunc.save_model(model, loader_module=LOADER, data_path=data, pip_requirements=needs)
+        with _packaged(folder) as model:
+            tags = _tags(model / "data" / "version") | self._parent_tag(name, folder)
             self.client.log_artifacts(run_id, str(model), "model")
         for file in folder.glob("report.html"):
             self.client.log_artifact(run_id, str(file))
         try:
-            self.client.create_registered_model(name)
+            self.client.create_registered_model(name, description="Steering vectors, built and tested by csteer.")
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        return self.client.create_model_version(name, source, run_id, tags=_tags(vector_set, record))
+        return self.client.create_model_version(name, source, run_id, tags=tags, description=_description(folder))
 
     def crown(self, version: ModelVersion, how: str) -> None:
         """Moves `champion`, and adds that to the version's record of promotions."""
@@ -129,6 +167,15 @@ class Registry:
         self.crown(version, f"forced, although {objection}" if objection else "by hand")
         return version
 
+    def _files(self, version: ModelVersion) -> ArtifactRepository:
+        location = self.client.get_model_version_download_uri(version.name, str(version.version))
+        return get_artifact_repository(as_seen_here(self.root, location), tracking_uri(self.root))
+
+    def _parent_tag(self, name: str, folder: Path) -> dict[str, str]:
+        key = read_record(folder, name).get("tuned", {}).get("parent")
+        parent = key and (self.find(name, key) or self.find(None, key))
+        return {"parent": uri_of(parent)} if parent else {}
+
 
 @contextmanager
 def open_registry(root: Path, create: bool = False) -> Iterator[Registry]:
@@ -141,7 +188,30 @@ def open_registry(root: Path, create: bool = False) -> Iterator[Registry]:
         ) from None
 
 
-def _tags(vector_set: VectorSet, record: dict[str, Any]) -> dict[str, str]:
+@contextmanager
+def _packaged(folder: Path) -> Iterator[Path]:
+    """The version as an MLflow model."""
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as temporary:
+        data, model = Path(temporary, "version"), Path(temporary, "model")
+        data.mkdir()
+        for file in (folder / name for name in VERSION_FILES if (folder / name).exists()):
+            shutil.copyfile(file, data / file.name)
+        needs = [f"{library}=={installed(library).partition('+')[0]}" for library in ("torch", "transformers")]
+        mlflow.pyfunc.save_model(model, loader_module=LOADER, data_path=data, pip_requirements=needs)
+        yield model
+
+
+def _description(folder: Path) -> str:
+    vector_set = read_version(folder, str(folder))
+    made, verdict = vector_set.provenance, vector_set.verdict
+    assert verdict
+    return f"`{made.design}` vectors for `{made.model.id}`, tested on `{verdict.dataset}`. {headline(verdict)}"
+
+
+def _tags(folder: Path) -> dict[str, str]:
+    vector_set, record = read_version(folder, str(folder)), read_record(folder, str(folder))
     provenance, verdict = vector_set.provenance, vector_set.verdict
     assert verdict
     layers = sorted({edit.layer for plan in vector_set.plans.values() for edit in plan})
@@ -156,5 +226,6 @@ def _tags(vector_set: VectorSet, record: dict[str, Any]) -> dict[str, str]:
         "baseline": f"{verdict.baseline:.4f}",
         "steered": f"{verdict.steered:.4f}",
         "build_key": record["key"],
+        "files": content_digest(folder),
     }
     return {name: str(value) for name, value in tags.items()}

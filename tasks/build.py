@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -14,10 +14,10 @@ from csteer.datasets import load_items
 from csteer.datasets.request import ROLES, Request, Role
 from csteer.datasets.survey import Survey
 from csteer.designs import DESIGNS, Design
-from csteer.files import digest, write_atomically
+from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind
 from csteer.items.records import item_files
-from csteer.judge import Judge, JudgeSettings, open_judge
+from csteer.judge import JudgeSettings, open_judge
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
@@ -25,7 +25,8 @@ from csteer.prompts import Prompts, load_prompts
 from csteer.tasks.config import Config
 from csteer.tasks.params import make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
-from csteer.tasks.shards import Job, Runner, Setup, local_runner, run_shards
+from csteer.tasks.shards import Job, Runner, Setup, installed_libraries, local_runner, run_shards
+from csteer.tasks.tally import CountedJudge, Tally
 from csteer.tasks.workspace import Workspace
 
 P = ParamSpec("P")
@@ -39,6 +40,7 @@ class Build:
         self.runner: Runner = local_runner(workspace.work / "prefixes")
         self.listener: Listener | None = None
         self.surveys = {role: Survey() for role in ROLES}  # filled in as `items` reads
+        self.tally = Tally()
         self._items: dict[Role, list[Item]] = {}
 
     @classmethod
@@ -47,15 +49,20 @@ class Build:
     ) -> "Build":
         """The folder of `params` is the workspace."""
         path = Path(params).absolute()
-        origin = f"{path.name} with --set" if overrides else path.name
+        origin = f"{path.name} with its overrides" if overrides else path.name
         given = read_params(path) if must_exist or path.exists() else {}
         config = make_config(with_overrides(given, overrides), origin)
         return cls(Workspace(path.parent), config, None if given else load_prompts())
 
     def changed(self, config: Config, prompts: Prompts | None = None) -> "Build":
         other = Build(self.workspace, config, prompts or self.prompts)
-        other.runner, other.listener = self.runner, self.listener
+        other.runner, other.listener, other.tally = self.runner, self.listener, self.tally
         return other
+
+    @property
+    def published(self) -> list[Path]:
+        """Where else finished stages may lie. A build with a scratch space of its own starts from nothing."""
+        return [self.workspace.root / "data"] if self.scratch == self.workspace.work else []
 
     @property
     def design(self) -> Design:
@@ -70,7 +77,8 @@ class Build:
     def setup(self) -> Setup:
         model = self.checkpoint.settings
         model = replace(model, dtype=self._fastest_dtype(model) if model.dtype == "auto" else model.dtype)
-        return Setup(model, self.config.marks, {name: self.prompts[name] for name in QUERY_PROMPTS})
+        prompts = {name: self.prompts[name] for name in QUERY_PROMPTS}
+        return Setup(model, self.config.marks, prompts, installed_libraries())
 
     def resolved_params(self) -> dict[str, Any]:
         model = replace(self.setup.model, id=self.config.model.id)
@@ -93,8 +101,10 @@ class Build:
             self._items[role] = items
         return self._items[role]
 
-    def judge(self, settings: JudgeSettings) -> AbstractContextManager[Judge]:
-        return closing(open_judge(settings, self.prompts, self.workspace.judge_cache))
+    @contextmanager
+    def judge(self, settings: JudgeSettings) -> Iterator[CountedJudge]:
+        with self.tally.counting(), closing(open_judge(settings, self.prompts, self.workspace.judge_cache)) as judge:
+            yield CountedJudge(judge, self.tally)
 
     def progress(self, label: str, total: int) -> Any:
         return progress_bar(label, total, self.listener)
@@ -117,8 +127,8 @@ class Build:
         """Remembered per machine, so that a build with nothing to do need not import torch."""
         machine = [platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch"), model.device]
         memo = self.workspace.work / "dtypes" / digest(machine)
-        if not memo.exists():
+        if (dtype := read_checked(memo)) is None:
             from csteer.models.hardware import fastest_dtype, pick_device
 
-            write_atomically(memo, fastest_dtype(pick_device(model.device)).encode())
-        return memo.read_text()
+            write_checked(memo, dtype := fastest_dtype(pick_device(model.device)).encode())
+        return dtype.decode()

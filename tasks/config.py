@@ -26,6 +26,10 @@ class Source(Section):
     size: Count | Literal["all"] = 48  # pictures in a sample, questions in an evaluation
     questions: str | list[str] | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.dataset} ({self.path})" if self.path else self.dataset
+
 
 class Rollout(Section):
     count: Count = 8

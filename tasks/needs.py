@@ -38,3 +38,7 @@ def judge(section: str, *prompts: str) -> Need:
         lambda build: getattr(build.config, section).identity(),
         lambda build: prompts if getattr(build.config, section).prompts_used else (),
     )
+
+
+def reads_rollouts(build: Build) -> bool:
+    return bool(build.design.reads)

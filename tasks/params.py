@@ -38,7 +38,7 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not key:
-            raise UserError("--set takes key=value, such as --set filter.max_score=0.5")
+            raise UserError("an override has the form key=value, such as filter.max_score=0.5")
         *sections, last = key.split(".")
         place = params
         for section in sections:
@@ -46,7 +46,7 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
             place[section] = dict(given) if isinstance(given, dict) else {}  # a YAML alias may share the original
             place = place[section]
         as_typed = last in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\""
-        place[last] = text if as_typed else _parse(text, f"--set {key}")
+        place[last] = text if as_typed else _parse(text, f"the override of {key}")
     return params
 
 

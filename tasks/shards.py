@@ -1,26 +1,25 @@
 """Model work in fixed shards. A finished shard is kept under a hash of all that went into it, and never run again."""
 
-import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import diskcache
-
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, write_atomically
+from csteer.files import content_digest, digest, read_checked, write_checked
 from csteer.items.item import Item
 from csteer.items.records import item_to_record
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import view_key
 from csteer.prompts import Prompts
+from csteer.tasks.prefixes import KeptPrefixes
 
 METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8
-PREFIX_BYTES = 4 << 30
+LIBRARIES = ("csteer", "torch", "torchvision", "transformers", "tokenizers", "pillow", "av", "numpy")
 
 
 class _JobNames:
@@ -42,6 +41,7 @@ class Setup:
     model: ModelSettings  # resolved
     marks: MarkStyle
     prompts: Prompts
+    libraries: Mapping[str, str]
 
     def identity(self) -> list[Any]:
         """The revision stands for the model, so that a folder may move."""
@@ -57,7 +57,9 @@ class Job:
 
     @property
     def key(self) -> str:
-        return digest([self.function, self.setup.identity(), items_digest(self.items), self.arguments])
+        """With the libraries, so that no stage mixes two versions' shards. A finished stage outlives an upgrade."""
+        how = [self.setup.identity(), self.setup.libraries]
+        return digest([self.function, how, items_digest(self.items), self.arguments])
 
     def run(self, prefixes: Path | None) -> bytes:
         from torch import OutOfMemoryError
@@ -65,7 +67,9 @@ class Job:
         from csteer.worker import jobs
         from csteer.worker.asker import Asker
 
-        asker = Asker(_engine(self.setup.model, prefixes), self.setup.marks, self.setup.prompts)
+        _check_libraries(self.setup.libraries)
+        store = KeptPrefixes(prefixes, digest(self.setup.libraries)) if prefixes else None
+        asker = Asker(_engine(self.setup.model, store), self.setup.marks, self.setup.prompts)
         try:
             return bytes(getattr(jobs, self.function)(asker, self.items, **self.arguments))
         except OutOfMemoryError as error:
@@ -83,14 +87,14 @@ def local_runner(prefixes: Path | None) -> Runner:
 def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner, step: Callable[[], None]) -> Iterator[bytes]:
     """Each job's result, in order, as soon as it is there."""
     files = [folder / job.key for job in jobs]
-    missing = [place for place, file in enumerate(files) if not file.exists()]
+    missing = [place for place, file in enumerate(files) if read_checked(file) is None]
     arriving = runner([jobs[place] for place in missing])
     for file in files:
-        while not file.exists():
-            place, result = next(arriving)
-            write_atomically(files[missing[place]], result)
+        while (result := read_checked(file)) is None:
+            place, arrived = next(arriving)
+            write_checked(files[missing[place]], arrived)
         step()
-        yield file.read_bytes()
+        yield result
 
 
 def by_picture(items: Sequence[Item], key: Callable[[Item], Hashable] = lambda item: item.media) -> list[list[Item]]:
@@ -111,9 +115,20 @@ def items_digest(items: Sequence[Item]) -> str:
     return digest([item_to_record(item, content_digest) for item in items])
 
 
+@cache
+def installed_libraries() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+def _check_libraries(wanted: Mapping[str, str]) -> None:
+    """A version's provenance names the driver's libraries. Its build of torch (`+cpu`) may differ from a worker's."""
+    for name, here in installed_libraries().items():
+        if here.partition("+")[0] != wanted[name].partition("+")[0]:
+            raise UserError(f"a worker has {name} {here} and this machine {wanted[name]}; install the same on both")
+
+
 @lru_cache(maxsize=1)
-def _engine(settings: ModelSettings, prefixes: Path | None) -> Any:
+def _engine(settings: ModelSettings, store: KeptPrefixes | None) -> Any:
     from csteer.models.engine import Engine
 
-    store = diskcache.Cache(os.fspath(prefixes), size_limit=PREFIX_BYTES) if prefixes else None
     return Engine.load(settings, store)

@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from csteer.files import content_digest, digest, read_json, write_json
+from csteer.files import content_digest, copy_whole, digest, read_json, write_json
 from csteer.tasks.build import Build
 from csteer.tasks.needs import Need
 from csteer.tasks.workspace import OUTPUTS
@@ -16,7 +17,7 @@ Inputs = Mapping[str, Path]  # by stage name
 
 class Counts(NamedTuple):
     made: int
-    failed: int = 0
+    failed: int = 0  # judge calls
     unchanged: int = 0  # rewrites that equal their rollouts
 
 
@@ -27,11 +28,17 @@ class Stage:
     inputs: tuple[str, ...]
     needs: tuple[Need, ...]  # all else that the output depends on
     run: Callable[[Build, Inputs, Path], Counts]
+    is_needed: Callable[[Build], bool] = lambda _: True  # by the design; if not, its output is empty
     version: int = 1
 
     @property
     def output(self) -> str:
         return OUTPUTS[self.name]
+
+    @property
+    def stamp(self) -> str:
+        """Lies beside the output, and says which key it is the whole result of. DVC carries both to a colleague."""
+        return f".stamps/{self.name}.json"
 
     def settings(self, build: Build) -> Any:
         return [need.identity(build) for need in self.needs]
@@ -43,35 +50,86 @@ class Stage:
 @dataclass(frozen=True)
 class Finished:
     stage: Stage
-    key: str
-    path: Path
+    folder: Path
     counts: Counts
     cached: bool
+    needed: bool
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.stage.output
 
     def describe(self) -> str:
-        notes = [
-            f"{count} {what}" for what, count in zip(("failed", "unchanged"), self.counts[1:], strict=True) if count
-        ]
-        counts = ", ".join([f"{self.counts.made} {self.stage.counts}", *notes])
-        return f"{self.stage.name}: {counts}{' (cached)' * self.cached}"
+        return f"{self.stage.name}: {self.summary()['text']}"
 
     def summary(self) -> dict[str, Any]:
-        unchanged = {"unchanged": self.counts.unchanged} if self.counts.unchanged else {}
-        return {"count": self.counts.made, "failed": self.counts.failed, "cached": self.cached, **unchanged}
+        made, failed, unchanged = self.counts
+        notes = [f"{failed} of the judge's calls failed"] * bool(failed) + [f"{unchanged} unchanged"] * bool(unchanged)
+        text = ", ".join([f"{made} {self.stage.counts}", *notes]) + " (cached)" * self.cached
+        facts = {"count": made, "failed": failed, "cached": self.cached, "text": text if self.needed else "not needed"}
+        return facts | ({"unchanged": unchanged} if unchanged else {})
 
 
-def stage_folder(stage: Stage, build: Build, inputs: Inputs) -> Path:
-    key = digest([stage.version, stage.settings(build), {name: content_digest(inputs[name]) for name in stage.inputs}])
-    return build.scratch / "stages" / f"{stage.name}-{key}"
+def stage_key(stage: Stage, build: Build, inputs: Inputs) -> str:
+    read = {name: content_digest(inputs[name]) for name in stage.inputs}
+    return f"{stage.name}-{digest([stage.version, stage.settings(build), read])}"
+
+
+def find_stage(stage: Stage, build: Build, key: str) -> Finished | None:
+    """From the scratch space or else from data/, if it is whole and no call failed in it."""
+    for folder in (build.scratch / "stages" / key, *build.published):
+        if (counts := _stamped(stage, folder, key)) and not counts.failed:
+            return Finished(stage, folder, counts, True, stage.is_needed(build))
+    return None
 
 
 def run_stage(stage: Stage, build: Build, inputs: Inputs) -> Finished:
-    folder = stage_folder(stage, build, inputs)
-    with build.workspace.lock(folder.name):
-        if not (cached := folder.exists()):
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            write_json(partial / "counts.json", stage.run(build, inputs, partial / stage.output))
+    key = stage_key(stage, build, inputs)
+    folder, partial = build.scratch / "stages" / key, build.scratch / "stages" / f"{key}.partial"
+    with build.workspace.lock(key):
+        if (found := find_stage(stage, build, key)) and found.folder == folder:
+            return found
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        copied = _copied(stage, found.folder, partial, key, build) if found else None
+        counts = copied or _computed(stage, build, inputs, partial, key)
+        if counts.failed:  # under a name that is never looked up, so that those calls are made again
+            folder = folder.with_name(f"{key}-{counts.failed}-failed")
+        if _stamped(stage, folder, key):  # another build may be reading it
+            shutil.rmtree(partial)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
-    return Finished(stage, folder.name, folder / stage.output, Counts(*read_json(folder / "counts.json")), cached)
+    return Finished(stage, folder, counts, bool(copied), stage.is_needed(build))
+
+
+def _copied(stage: Stage, source: Path, folder: Path, key: str, build: Build) -> Counts | None:
+    with build.workspace.lock("publish"):
+        if not _stamped(stage, source, key):  # another build has replaced it meanwhile
+            return None
+        for name in (stage.output, stage.stamp):
+            copy_whole(source / name, folder / name)
+    return _stamped(stage, folder, key)
+
+
+def _computed(stage: Stage, build: Build, inputs: Inputs, folder: Path, key: str) -> Counts:
+    with build.tally.counting() as tally:
+        counts = stage.run(build, inputs, folder / stage.output)._replace(failed=len(tally.failures))
+    write_json(folder / stage.stamp, {"counts": counts, "check": _check(stage, folder, key, counts)})
+    return counts
+
+
+def _stamped(stage: Stage, folder: Path, key: str) -> Counts | None:
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        stamp = read_json(folder / stage.stamp)
+        if stamp["check"] == _check(stage, folder, key, counts := Counts(*stamp["counts"])):
+            return counts
+    return None
+
+
+def _check(stage: Stage, folder: Path, key: str, counts: Counts) -> str:
+    return digest([key, counts, content_digest(folder / stage.output)])

@@ -3,17 +3,16 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, ReadWriteLock, Timeout
 
 from csteer.errors import UserError
-from csteer.files import content_digest
 from csteer.items.forms import local_path
 
-SCRATCH = ("datasets", "prefixes", "shards", "stages")
+SCRATCH = ("datasets", "outcomes", "prefixes", "shards", "stages")
 OUTPUTS = {  # under data/, by stage
     "sample": "samples",
     "rollout": "rollouts.jsonl",
@@ -59,16 +58,14 @@ class Workspace:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Any number of commands may hold this at once; `clean` refuses while one does."""
-        with ReadWriteLock(self._locks / "in-use.db", is_singleton=False).read_lock():
+        with self._use_lock().read_lock():
             yield
 
     def clean(self) -> int:
-        """Empties the scratch space, but for the stages that are in data/, and returns the bytes freed."""
+        """Empties the scratch space, and returns the bytes freed."""
         try:
-            with ReadWriteLock(self._locks / "in-use.db", is_singleton=False).write_lock(blocking=False):
-                doomed = [
-                    entry for name in SCRATCH for entry in (self.work / name).glob("*") if not self._is_published(entry)
-                ]
+            with self._use_lock().write_lock(blocking=False):
+                doomed = [entry for name in SCRATCH for entry in (self.work / name).glob("*")]
                 freed = sum(
                     file.stat().st_size for entry in doomed for file in [entry, *entry.rglob("*")] if file.is_file()
                 )
@@ -78,9 +75,11 @@ class Workspace:
         except Timeout:
             raise UserError("a build is running in this workspace; clean when it has ended") from None
 
-    def _is_published(self, stage: Path) -> bool:
-        pairs = [(stage / name, self.root / "data" / name) for name in OUTPUTS.values() if stage.suffix != ".partial"]
-        return any(a.exists() and b.exists() and content_digest(a) == content_digest(b) for a, b in pairs)
+    def _use_lock(self) -> ReadWriteLock:
+        file = self._locks / "in-use.db"
+        with suppress(FileNotFoundError):
+            os.truncate(file, 0)  # SQLite only locks it, and would refuse any stray content
+        return ReadWriteLock(file, is_singleton=False)
 
     @property
     def _locks(self) -> Path:

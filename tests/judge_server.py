@@ -56,6 +56,11 @@ def default_reply(request):
     return json.dumps({"score": scores[zlib.crc32(request.prompt.encode()) % len(scores)]})
 
 
+def judged_by(server, **changes):
+    """The `judge` section of params.yaml."""
+    return {"kind": "openai", "base_url": server.url, "model": MODEL, "retries": 0, **changes}
+
+
 class JudgeServer:
     """`reply(request)` gives the model's text, a whole Response, or None to hang up. It may be replaced at any time.
 

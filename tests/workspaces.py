@@ -98,6 +98,14 @@ class Workspace:
 
         return connect(self.root, create=False)
 
+    def summary(self):
+        """The newest verdict in Prefect's UI."""
+        import prefect
+
+        with prefect.get_client(sync_client=True) as client:
+            pages = [artifact for artifact in client.read_artifacts(sort="CREATED_DESC") if artifact.type == "markdown"]
+        return pages[0].data
+
     def runs(self):
         client = self.mlflow
         return client.search_runs([client.get_experiment_by_name("csteer").experiment_id], order_by=["start_time"])

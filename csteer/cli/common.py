@@ -68,7 +68,9 @@ def print_verdict(stored: dict[str, Any]) -> None:
 
 
 def print_registration(result: Mapping[str, Any]) -> None:
-    print(f"{'Registered' if result['new'] else 'Already registered'} as {result['uri']}; {result['gate']}.")
+    from csteer.registry.words import registration_text
+
+    print(registration_text(result))
 
 
 def prepare_flow(overrides: list[str] | None) -> "Build":

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import sys
 
 import typer
@@ -39,14 +40,20 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         app()
-    except UserError as error:
-        _fail(str(error))
-    except OSError as error:
-        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):  # copytree drops errno
+    except Exception as error:
+        if _is_disk_full(error):
             _fail(_FULL)
-        if not error.filename:
-            raise
-        _fail(f"{error.filename}: {error.strerror}; check that path and its permissions")
+        if isinstance(error, UserError):
+            _fail(str(error))
+        if isinstance(error, OSError) and error.filename:
+            _fail(f"{error.filename}: {error.strerror}; check that path and its permissions")
+        raise
+
+
+def _is_disk_full(error: Exception) -> bool:
+    """SQLite, DVC, MLflow and Prefect each report it in their own way, and some not at all."""
+    signs = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
+    return any(sign in str(error) for sign in signs) or (os.access(".", os.W_OK) and not shutil.disk_usage(".").free)
 
 
 def _fail(message: str) -> None:

@@ -122,3 +122,5 @@ def import_version(
     if as_json:
         return print_json(result)
     print(f"{'Registered' if result['new'] else 'Already registered'} as {result['uri']}.")
+    if result["mended"]:
+        print("Its damaged files are now mended.")

@@ -2,7 +2,7 @@
 
 from contextvars import copy_context
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,9 @@ from csteer.cli.common import (
     run_as_flow,
 )
 
+if TYPE_CHECKING:
+    from csteer.flows.planned import Planned
+
 
 def init(
     folder: Path,
@@ -28,10 +31,11 @@ def init(
     ] = None,
 ) -> None:
     """Make a workspace: a git and DVC folder with params.yaml, dvc.yaml and the prompts."""
-    from csteer.flows.init import init_workspace
+    from csteer.flows.init import BACKUP_ADVICE, init_workspace
 
     init_workspace(folder.absolute(), preset)
     print(f"Made a workspace in {folder.resolve()}. There, look over params.yaml, then run `csteer build`.")
+    print(BACKUP_ADVICE)
 
 
 def build(
@@ -40,27 +44,38 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build, evaluate and register a vector set."""
-    from csteer.flows.planned import Planned, handed_over
+    from csteer.flows.planned import Planned
     from csteer.tasks.preflight import preflight
     from csteer.verdict.record import Verdict
     from csteer.verdict.words import next_step
 
-    prepare_flow(overrides)
-    planned = Planned.open("params.yaml", overrides or ())
-    outlook = preflight(planned.build, download=False, call_judges=dry_run)
+    opened = prepare_flow(overrides)
     if dry_run:
+        outlook = preflight(opened, download=False)
         return print_json(outlook) if as_json else _print_outlook(outlook)
-    from csteer.flows.build import build_vectors
-
-    context = copy_context()
-    context.run(handed_over.set, planned)
-    result = context.run(run_as_flow, build_vectors, overrides=overrides)
+    planned = Planned.open("params.yaml", overrides or ())
+    if not planned.recalled:
+        preflight(planned.build, download=False, call_judges=False)
+    result = _run_build(planned, overrides)
     if as_json:
         return print_json(result)
     print_verdict(result["verdict"])
     print_registration(result)
     print(f"Report: {Path(result['folder'], 'evaluation', 'report.html')}")
     print(next_step(Verdict.from_json(result["verdict"]), planned.build.config.vectorize.design, result["uri"]))
+
+
+def _run_build(planned: "Planned", overrides: list[str] | None) -> Any:
+    from csteer.flows import has_server
+    from csteer.flows.planned import handed_over
+
+    if planned.recalled and not has_server():  # starting one only to record that nothing changed takes 10 seconds
+        return planned.recalled
+    from csteer.flows.build import build_vectors
+
+    context = copy_context()
+    context.run(handed_over.set, planned)
+    return context.run(run_as_flow, build_vectors, overrides=overrides)
 
 
 def _print_outlook(outlook: dict[str, Any]) -> None:

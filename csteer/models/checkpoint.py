@@ -6,10 +6,11 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, read_json
+from csteer.files import read_json
 from csteer.models.families import family_of
 from csteer.models.families.family import Family
-from csteer.models.settings import LOCAL, ModelSettings
+from csteer.models.folder import folder_revision
+from csteer.models.settings import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
         if not (folder / "config.json").is_file():
             raise UserError(f"{folder} has no config.json; set model.id to a folder written by save_pretrained")
         settings = replace(settings, id=str(folder))
-        config_file, revision, downloaded = folder / "config.json", folder_revision(folder), True
+        config_file, revision, downloaded = folder / "config.json", folder_revision(folder, settings.revision), True
         if settings.revision not in (None, revision):
             raise UserError(
                 f"{folder} holds another model ({revision}) than the one asked for ({settings.revision}); "
@@ -43,11 +44,6 @@ def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
     family = family_of(config.get("model_type", ""), settings)
     settings = replace(settings, revision=revision, choices=settings.choices or family.choices)
     return Checkpoint(settings, family, config["text_config"]["num_hidden_layers"], downloaded)
-
-
-def folder_revision(folder: Path) -> str:
-    suffixes = {".json", ".jinja", ".safetensors", ".txt"}
-    return LOCAL + digest({path.name: content_digest(path) for path in folder.iterdir() if path.suffix in suffixes})
 
 
 def _hub_config(settings: ModelSettings) -> Path:

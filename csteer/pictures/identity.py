@@ -7,6 +7,7 @@ from csteer.files import content_digest, digest
 from csteer.items.item import Item
 from csteer.pictures.media import file_version, picture_id
 from csteer.pictures.video import frame_files
+from csteer.provenance import group_id
 
 
 def side_key(item: Item) -> str:
@@ -19,7 +20,7 @@ def side_key(item: Item) -> str:
 
 def content_ids(item: Item) -> frozenset[str]:
     """Two Items overlap when these intersect."""
-    group = [f"group:{item.group}"] if item.group else []
+    group = [group_id(item.group)] if item.group else []
     return frozenset([*_ids(item, item.media + item.plain), *group, *item.sources])
 
 

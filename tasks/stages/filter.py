@@ -13,4 +13,4 @@ def keep_wrong(build: Build, inputs: Inputs, output: Path) -> Counts:
     return Counts(len(kept))
 
 
-STAGE = Stage("filter", "kept", ("score",), (needs.setting("filter"),), keep_wrong)
+STAGE = Stage("filter", "kept", ("score",), (needs.setting("filter"),), keep_wrong, needs.reads_rollouts)

@@ -26,4 +26,4 @@ def rollout(build: Build, inputs: Inputs, output: Path) -> Counts:
 # Not the design's name, so that designs which roll out the same Items share the stage.
 _WANTED = needs.Need(("vectorize.design",), lambda build: build.design.reads and [build.design.uses_choices])
 _NEEDS = (needs.setting("seed"), needs.MODEL, needs.setting("rollout"), _WANTED)
-STAGE = Stage("rollout", "rollouts", ("sample",), _NEEDS, rollout)
+STAGE = Stage("rollout", "rollouts", ("sample",), _NEEDS, rollout, needs.reads_rollouts)

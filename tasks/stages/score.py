@@ -4,7 +4,7 @@ from typing import Any
 
 from csteer.files import read_jsonl, write_jsonl
 from csteer.items.records import read_items
-from csteer.judge import Case, raise_if_too_many_failed
+from csteer.judge import Case
 from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.stage import Counts, Inputs, Stage
@@ -14,11 +14,9 @@ def score(build: Build, inputs: Inputs, output: Path) -> Counts:
     rows = read_jsonl(inputs["rollout"])
     with build.judge(build.config.judge) as judge, build.progress("score", len(rows)) as step:
         grades = judge.score(cases_of(rows, inputs["sample"]), step)
-    failures = [grade.reason for grade in grades if grade.score is None]
-    raise_if_too_many_failed(failures, len(rows), "judge calls")
     why = [{} if grade.score is not None else {"reason": grade.reason, "raw": grade.raw} for grade in grades]
     write_jsonl(output, (row | {"score": g.score} | note for row, g, note in zip(rows, grades, why, strict=True)))
-    return Counts(len(rows), len(failures))
+    return Counts(len(rows))
 
 
 def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
@@ -26,4 +24,4 @@ def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
     return [Case(items[row["item"]].question, items[row["item"]].answer, row["text"]) for row in rollouts]
 
 
-STAGE = Stage("score", "rollouts", ("sample", "rollout"), (needs.judge("judge", "score"),), score)
+STAGE = Stage("score", "rollouts", ("sample", "rollout"), (needs.judge("judge", "score"),), score, needs.reads_rollouts)

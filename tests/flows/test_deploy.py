@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 import prefect
 import pytest
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.filters import DeploymentFilter
+from prefect.client.schemas.schedules import CronSchedule
 
 from tests.judge_server import MODEL, JudgeServer, default_reply
 from tests.servers import eventually, serving
@@ -70,3 +72,29 @@ def test_a_cron_schedule_fires_and_registers_a_version(new_workspace, client):
 
 def test_a_bad_schedule_is_refused(new_workspace):
     assert "five fields" in new_workspace().error("deploy", "--name", "bad", "--cron", "nightly")
+
+
+def test_what_was_set_in_prefect_survives_a_restart(new_workspace, client, monkeypatch):
+    def restart(*options):
+        workspace.run("deploy", "--name", "kept", *options)
+        found = client.read_deployment_by_name("build-vectors/kept")
+        return found, {each.schedule.cron: each.active for each in found.schedules}
+
+    async def serve_and_stop(runner):
+        async with runner:
+            pass
+
+    monkeypatch.setattr("prefect.runner.Runner.start", serve_and_stop)
+    workspace = new_workspace()
+    first, _ = restart("--cron", "0 3 1 1 *")
+    assert not first.paused
+    mine = {"description": "Ours", "tags": ["team"], "parameters": {"overrides": ["seed=2"]}, "paused": True}
+    client.update_deployment(first.id, DeploymentUpdate(**mine))
+    client.update_deployment_schedule(first.id, first.schedules[0].id, active=False)
+    added = [(CronSchedule(cron="0 5 1 1 *"), True), (CronSchedule(cron="0 6 1 1 *"), False)]
+    client.create_deployment_schedules(first.id, added)
+
+    again, schedules = restart("--cron", "0 4 1 1 *")
+    assert schedules == {"0 4 1 1 *": False, "0 5 1 1 *": True, "0 6 1 1 *": False}
+    assert {name: getattr(again, name) for name in mine} == mine
+    assert restart()[1] == {"0 5 1 1 *": True, "0 6 1 1 *": False}

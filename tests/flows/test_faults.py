@@ -10,13 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.judge_server import MODEL, JudgeServer, default_reply, error
+from tests.judge_server import JudgeServer, default_reply, error, judged_by
 from tests.servers import free_port
 from tests.workspaces import rerun, sets
-
-
-def judged_by(server, **changes):
-    return {"kind": "openai", "base_url": server.url, "model": MODEL, "retries": 0, **changes}
 
 
 @pytest.mark.system

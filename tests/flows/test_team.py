@@ -92,3 +92,14 @@ def test_a_colleague_reproduces_a_version_and_no_secret_is_kept(team, database, 
     shutil.rmtree(tmp_path / "remote")
     (tmp_path / "remote").write_text("in the way")
     assert "DVC" in author.error("build", *sets("judge.kind=offline")) and len(author.versions()) == 2
+
+
+def test_a_database_that_is_used_directly_needs_a_folder_that_all_can_use(database, built, tmp_path, monkeypatch):
+    workspace = built.copy(tmp_path / "copy")
+    workspace.run("vectors", "export", "models:/demo/1", "shipped")
+    subprocess.run([POSTGRES / "psql", database.replace("+psycopg", ""), "-c", "CREATE DATABASE direct"], check=True)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database.removesuffix("postgres") + "direct")
+    advice = workspace.error("build").rpartition(": ")[2]
+    workspace.spawn(*advice.replace("DIR", str(tmp_path / "shared")).split())
+    workspace.run("vectors", "import", "shipped")
+    assert list(tmp_path.glob("shared/**/vectors.safetensors"))

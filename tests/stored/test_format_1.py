@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from csteer.items.item import Item
 from csteer.judge import open_judge
+from csteer.pictures.identity import content_ids
 from csteer.prompts import load_prompts
 from csteer.registry.versions import open_vectors
 from csteer.tasks.stages.score import cases_of
@@ -77,3 +79,9 @@ def test_the_champion_is_served(workspace, tmp_path):
         with urllib.request.urlopen(request) as reply:
             answer = json.load(reply)["predictions"]
     assert answer["answer"] == "Red" and answer["steered_tokens"]
+
+
+def test_a_group_that_was_stored_by_name_is_still_left_out_of_tests(workspace):
+    sampled = open_vectors("export", workspace.root).provenance.sample_ids
+    item = Item("new", "What is [1]?", "Red", images=(workspace.root / "pictures/shelf-2.png",), group="shelf-1")
+    assert content_ids(item) & set(sampled)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from csteer.datasets.request import Request
 from csteer.errors import UserError
-from csteer.files import digest, write_atomically
+from csteer.files import digest, kept_file
 from csteer.items.item import Item
 from csteer.items.regions import Point
 
@@ -102,13 +102,14 @@ def _place_shapes(rng: random.Random) -> list[Shape]:
 
 
 def _picture(path: Path, shapes: list[Shape]) -> Path:
-    if not path.exists():
+    def drawn() -> bytes:
         picture = Image.new("RGB", (SIDE, SIDE), "white")
         for shape in shapes:
             _draw(ImageDraw.Draw(picture), shape)
         picture.save(encoded := io.BytesIO(), "PNG")
-        write_atomically(path, encoded.getvalue())
-    return path
+        return encoded.getvalue()
+
+    return kept_file(path, drawn)
 
 
 def _draw(pen: ImageDraw.ImageDraw, shape: Shape) -> None:

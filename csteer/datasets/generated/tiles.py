@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from csteer.datasets.generated.gar_photos import Subject
-from csteer.files import digest, write_atomically
+from csteer.files import digest, kept_file
 from csteer.items.regions import Box, Mask
 from csteer.pictures.masks import bounds_of, decode_mask, measure_mask
 from csteer.pictures.media import open_picture, picture_size
@@ -45,15 +45,16 @@ def is_recognisable(subject: Subject) -> bool:
 def grid_file(subjects: Sequence[Subject], scratch: Path) -> Path:
     """The grid, row by row, under a name that covers all that it is drawn from."""
     recipe = [[(subject.photo_digest, subject.rle) for subject in subjects], _TILE, _PADDING, _GREY, _FADE]
-    path = scratch / "gar-tiles" / f"{digest(recipe)}.png"
-    if not path.exists():
+
+    def drawn() -> bytes:
         grid = Image.new("RGB", (2 * _TILE, 2 * _TILE))
         for subject, corner in zip(subjects, _CORNERS, strict=True):
             grid.paste(_tile(subject), corner)
         content = io.BytesIO()
         grid.save(content, "PNG", compress_level=1)
-        write_atomically(path, content.getvalue())
-    return path
+        return content.getvalue()
+
+    return kept_file(scratch / "gar-tiles" / f"{digest(recipe)}.png", drawn)
 
 
 def _tile(subject: Subject) -> Image.Image:

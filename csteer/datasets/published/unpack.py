@@ -5,13 +5,14 @@ import io
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
 from csteer.errors import UserError
-from csteer.files import digest, write_atomically
+from csteer.files import digest, kept_file
 
 
 def embedded_picture(cell: dict[str, Any], scratch: Path, where: str) -> Path:
@@ -22,9 +23,7 @@ def embedded_picture(cell: dict[str, Any], scratch: Path, where: str) -> Path:
     except UnidentifiedImageError as error:
         raise UserError(f"{where}: the embedded picture is unreadable; fetch the dataset again") from error
     path = scratch / "unpacked" / f"{hashlib.sha256(content).hexdigest()[:20]}.{suffix}"
-    if not path.exists():
-        write_atomically(path, content)
-    return path
+    return kept_file(path, lambda: content)
 
 
 def unzip(archive: Path, names: Iterable[str], scratch: Path) -> dict[str, Path]:
@@ -44,7 +43,5 @@ def unzip(archive: Path, names: Iterable[str], scratch: Path) -> dict[str, Path]
 def _unpack(packed: zipfile.ZipFile, name: str, members: list[zipfile.ZipInfo], scratch: Path) -> Path:
     folder = scratch / "unpacked" / digest(sorted((each.filename, each.CRC, each.file_size) for each in members))
     for member in members:
-        path = folder / PurePosixPath(member.filename).name
-        if not path.exists():
-            write_atomically(path, packed.read(member))
+        kept_file(folder / PurePosixPath(member.filename).name, partial(packed.read, member))
     return folder if name.endswith("/") else folder / PurePosixPath(name).name
