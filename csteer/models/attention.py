@@ -22,14 +22,23 @@ def _attention(
     return attend(module.layer_idx, query, key, value, options["scaling"]), None
 
 
-def grouped_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float) -> Tensor:
+def grouped_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float, pointed: Tensor | None = None
+) -> Tensor:
     """Attention in which the heads that share a key head share its memory too.
 
     query: [batch, heads, tokens, dim]; key, value: [batch, key heads, keys, dim];
     bias: [batch, 1 or key heads, heads per key head * tokens, keys]. Returns [batch, tokens, heads, dim].
+    pointed: [2, batch, heads, tokens, first keys], added to the logits and to the weights (see pointing.py).
     """
     folded = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
-    return F.scaled_dot_product_attention(folded, key, value, bias, scale=scale).reshape(query.shape).transpose(1, 2)
+    if pointed is not None:
+        bias = with_head_bias(bias, pointed[0])
+    attended = F.scaled_dot_product_attention(folded, key, value, bias, scale=scale)
+    if pointed is not None:
+        blend = pointed[1].to(value).reshape(*folded.shape[:3], -1)
+        attended = attended + blend @ value[:, :, : blend.shape[-1]]
+    return attended.reshape(query.shape).transpose(1, 2)
 
 
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor, scale: float, tokens: Sequence[int]) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, grouped_attention, with_head_bias
+from csteer.models.attention import as_bias, grouped_attention
 from csteer.models.pointing import AnswerPointing
 from csteer.models.prefix import Prefix
 from csteer.models.steering import MarkerGate
@@ -64,7 +64,7 @@ class _Memory:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, pointed: Tensor | None = None
     ) -> Tensor:
-        # query: [1, heads, rows, dim]; pointed: [rows, heads, first keys]
+        # query: [1, heads, rows, dim]; pointed: [2, rows, heads, first keys]
         if layer == 0:
             self._columns, self.used = self.used + self.places, self.used + self.width
             bias = as_bias(self._sees[:, None, :, : self.used], query)
@@ -73,8 +73,10 @@ class _Memory:
         keys[self.lanes, :, self._columns] = key[0].transpose(0, 1)
         values[self.lanes, :, self._columns] = value[0].transpose(0, 1)
         by_lane = self._by_lane(query[0].transpose(0, 1))
-        bias = self._bias if pointed is None else with_head_bias(self._bias, self._by_lane(pointed))
-        attended = grouped_attention(by_lane, keys[:, :, : self.used], values[:, :, : self.used], bias, scale)
+        if pointed is not None:
+            pointed = torch.stack([self._by_lane(term) for term in pointed])
+        keys, values = keys[:, :, : self.used], values[:, :, : self.used]
+        attended = grouped_attention(by_lane, keys, values, self._bias, scale, pointed)
         return attended[self.lanes, self.places][None]
 
     def _by_lane(self, rows: Tensor) -> Tensor:
@@ -188,7 +190,7 @@ def decode_lanes(
         hidden = decoder.embed_tokens(tokens)
         rotation = decoder.rotary_emb(hidden, (starts[live] + step)[None])
         for layer, block in enumerate(decoder.layers):
-            attend = partial(memory.attend, pointed=pointing.bias(layer, live) if pointing else None)
+            attend = partial(memory.attend, pointed=pointing.terms(layer, live) if pointing else None)
             hidden = block(hidden[None], position_embeddings=rotation, attend=attend)[0]
             if (layer, "answer_all") in shifts:
                 hidden = hidden + shifts[layer, "answer_all"][live]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from csteer.errors import UserError
 from csteer.models import attention
-from csteer.models.attention import as_bias, attention_weights, grouped_attention, with_head_bias
+from csteer.models.attention import as_bias, attention_weights, grouped_attention
 from csteer.models.chat import Prompt
 from csteer.models.layout import Covers
 from csteer.models.pointing import Aim, Pointer
@@ -117,13 +117,13 @@ class Hooks:
         attended = []
         for number in range(batch):
             row, own = rows.get(number), slice(number, number + 1)
-            bias = seen[own].repeat(1, 1, heads // key.shape[1], 1)
+            bias, pointed = seen[own].repeat(1, 1, heads // key.shape[1], 1), None
             if row and row.pointer:
-                bias = with_head_bias(bias, row.pointer.bias(layer, row.aims[first:])[None])
+                pointed = row.pointer.terms(layer, row.aims[first:])[:, None]
                 if row.question and first == 0:
                     weights = attention_weights(query[own], key[own], bias, scale, list(row.question))
                     row.found[layer] = row.pointer.attention_on_regions(weights)
-            attended.append(grouped_attention(query[own], key[own], value[own], bias, scale))
+            attended.append(grouped_attention(query[own], key[own], value[own], bias, scale, pointed))
         return torch.cat(attended)
 
     def _pull(self, _: Any, __: Any, logits: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Pointing: a marker draws attention to its region, and attention to a region draws out its label.
 
-`gains` is [layers, slots, heads]. In the first four slots, a gain times a cover is added to the attention logits from
-a text token to the visual tokens. The last two weigh each head's say in finding the region that a question
-describes: in which of its tokens names the thing, and in where that thing is.
+`gains` is [layers, slots, heads], and a slot acts in one of three ways:
+- `bias`: a gain times a cover is added to the attention logits from a text token to the visual tokens.
+- `blend`: a gain times the region's mean value, less the picture's, is added to the head's output. This reaches heads
+  that would hardly look at the picture, and it takes away what all regions have in common.
+- `find`: each head's say in which token of a question names a thing, and in which region that thing is.
 """
 
 from collections.abc import Sequence
@@ -16,15 +18,13 @@ from torch import Tensor
 from csteer.items.markers import MARKER
 from csteer.models.layout import Covers
 
-SLOTS = ("own", "latest", "earlier", "picture", "which-token", "which-region")
-AIMED = 4  # the slots of an Aim come first
 NOWHERE, EVERYWHERE = -2, -1  # the last rows of `Pointer.targets`
 LONGEST_LABEL = 24
 _FAINT = 1e-9  # keeps the logarithm finite for a region that no shown frame holds
 
 
 class Aim(NamedTuple):
-    """What a token points at in each slot: a region's place among the labels, NOWHERE or EVERYWHERE."""
+    """What a token points at. Each field is a region's place among the labels, NOWHERE or EVERYWHERE."""
 
     own: int = NOWHERE  # from a marker's label to its closing bracket
     latest: int = NOWHERE  # after a marker
@@ -33,6 +33,8 @@ class Aim(NamedTuple):
 
 
 NO_AIM = Aim()
+SLOTS = (*(f"{way} {field}" for way in ("bias", "blend") for field in Aim._fields), "find token", "find region")
+FIND = SLOTS.index("find token")
 
 
 class Cursor:
@@ -82,19 +84,28 @@ class Pointer:
 
     @cached_property
     def targets(self) -> Tensor:
-        """[labels + 2, tokens]: each region's cover, then no token, then every visual token."""
-        visual = torch.tensor(self.covers.is_visual).float()
-        return torch.cat([self.covers.shares, torch.stack([0 * visual, visual])]).to(self.gains.device)
+        """[bias or blend, labels + 2, tokens]: for each region, then for no token, then for the whole picture."""
+        picture = torch.tensor([self.covers.is_visual]).float()
+        covers = torch.cat([self.covers.shares, 0 * picture, picture])
+        means = covers / covers.sum(1, keepdim=True).clamp(min=_FAINT)
+        means[:NOWHERE] -= means[EVERYWHERE] * self.covers.shares.amax(1, keepdim=True)  # 0 for a region not shown
+        return torch.stack([covers, means]).to(self.gains.device)
 
-    def bias(self, layer: int, aims: Sequence[Aim]) -> Tensor:
-        """[heads, len(aims), tokens], to add to that layer's attention logits."""
+    @cached_property
+    def aim_gains(self) -> Tensor:
+        """[layers, bias or blend, an Aim's fields, heads]"""
+        return self.gains[:, :FIND].unflatten(1, (2, -1))
+
+    def terms(self, layer: int, aims: Sequence[Aim]) -> Tensor:
+        """What `grouped_attention` takes as `pointed`, for one row: [bias or blend, heads, len(aims), tokens]."""
         distinct = {aim: place for place, aim in enumerate(dict.fromkeys(aims))}
-        aimed_at = self.targets[torch.tensor(list(distinct))]  # [distinct aims, slots, tokens]
-        return torch.einsum("sh,ast->hat", self.gains[layer, :AIMED], aimed_at)[:, [distinct[aim] for aim in aims]]
+        aimed_at = self.targets[:, torch.tensor(list(distinct))]
+        terms = torch.einsum("wsh,wast->what", self.aim_gains[layer], aimed_at)
+        return terms[:, :, [distinct[aim] for aim in aims]]
 
     def attention_on_regions(self, weights: Tensor) -> Tensor:
         """From attention weights [heads, rows, keys] to their mean over each region: [rows, heads, labels]."""
-        shares = self.targets[:NOWHERE]
+        shares = self.targets[0, :NOWHERE]
         spread = shares / shares.sum(1, keepdim=True).clamp(min=_FAINT)
         return torch.einsum("hrt,lt->rhl", weights[:, :, : shares.shape[1]].float(), spread)
 
@@ -105,7 +116,7 @@ class Pointer:
         more. The pull is on a label's first token, so labels that start alike share their best.
         """
         logs = (attention + _FAINT).log()
-        of_token, of_region = self.gains[:, AIMED:].unbind(1)
+        of_token, of_region = self.gains[:, FIND:].unbind(1)
         naming = torch.einsum("lh,lth->t", of_token, logs.mean(-1)).softmax(0)
         evidence = torch.einsum("t,lh,lthr->r", naming, of_region, logs)
         starts = torch.tensor([self._first_token(label) for label in self.covers.labels], device=evidence.device)
@@ -124,9 +135,9 @@ class AnswerPointing:
         """The cursors stand at the end of their prompts."""
         self._pointers, self._cursors = pointers, cursors
         present = [pointer for pointer in pointers if pointer]
-        like, tokens = present[0].gains, max(pointer.targets.shape[1] for pointer in present)
-        self._gains = torch.stack([pointer.gains if pointer else torch.zeros_like(like) for pointer in pointers])
-        self._aimed_at = like.new_zeros(len(pointers), AIMED, tokens)
+        like, tokens = present[0].aim_gains, max(pointer.targets.shape[-1] for pointer in present)
+        self._gains = torch.stack([pointer.aim_gains if pointer else torch.zeros_like(like) for pointer in pointers])
+        self._aimed_at = like.new_zeros(len(pointers), 2, len(NO_AIM), tokens)
         self.pulls: dict[int, Tensor] = {}  # by row, from `Pointer.label_pull`
 
     def step(self, rows: Sequence[int], tokens: Sequence[int]) -> None:
@@ -134,11 +145,11 @@ class AnswerPointing:
         for row, token in zip(rows, tokens, strict=True):
             pointer, cursor = self._pointers[row], self._cursors[row]
             if pointer and cursor:
-                self._aimed_at[row, :, : pointer.targets.shape[1]] = pointer.targets[list(cursor.step(token))]
+                self._aimed_at[row, ..., : pointer.targets.shape[-1]] = pointer.targets[:, list(cursor.step(token))]
 
-    def bias(self, layer: int, rows: Tensor) -> Tensor:
-        """[rows, heads, tokens of the longest prefix]"""
-        return self._gains[rows, layer, :AIMED].mT @ self._aimed_at[rows]
+    def terms(self, layer: int, rows: Tensor) -> Tensor:
+        """[bias or blend, rows, heads, tokens of the longest prefix]"""
+        return (self._gains[rows, layer].mT @ self._aimed_at[rows]).transpose(0, 1)
 
     def pull_labels(self, logits: Tensor, rows: Sequence[int]) -> None:
         for place, row in enumerate(rows):

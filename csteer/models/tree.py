@@ -154,14 +154,14 @@ class Tree:
                 biases[start, stop] = bias.repeat(1, 1, query.shape[1] // key.shape[1], 1)
             key = torch.cat([self.prefix.keys[layer][None], key], dim=2)
             value = torch.cat([self.prefix.values[layer][None], value], dim=2)
-            bias = self._pointed(layer, biases[start, stop], query, order[start:stop])
-            if self._finding:
+            bias, pointed = biases[start, stop], self._pointed(layer, order[start:stop])
+            if self._finding:  # a question that finds a region cites none, so it points nowhere
                 rows = [slot[self._stand_in(node, layer - 1)] - start for node in self._finding]
                 pointer, _ = next(iter(self._aims.values()))
                 self._found.append(pointer.attention_on_regions(attention_weights(query, key, bias, scale, rows)))
             if watch:
-                watch(layer, query, key, value, scale, bias)
-            return grouped_attention(query, key, value, bias, scale)
+                watch(layer, query, key, value, scale, bias if pointed is None else with_head_bias(bias, pointed[0]))
+            return grouped_attention(query, key, value, bias, scale, pointed)
 
         for layer, block in enumerate(decoder.layers):
             rotation = (cos[:, start:stop], sin[:, start:stop])
@@ -176,11 +176,11 @@ class Tree:
             leaving = sum(node.leaves_after == layer for node in nodes)
             hidden, start = hidden[leaving:], start + leaving
 
-    def _pointed(self, layer: int, bias: Tensor, query: Tensor, present: Sequence[int]) -> Tensor:
-        """`bias` with that of the present nodes' aims."""
+    def _pointed(self, layer: int, present: Sequence[int]) -> Tensor | None:
+        """The terms for the present nodes' aims. Each node follows one set of gains at most."""
         parts = [
-            pointer.bias(layer, [aims.get(node, NO_AIM) for node in present])
+            pointer.terms(layer, [aims.get(node, NO_AIM) for node in present])
             for pointer, aims in self._aims.values()
             if aims
         ]
-        return with_head_bias(bias, sum(parts[1:], parts[0])[None]) if parts else bias
+        return sum(parts[1:], parts[0])[:, None] if parts else None

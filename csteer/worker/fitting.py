@@ -11,7 +11,7 @@ from torch import Tensor
 from csteer.designs import Pair, Recipe
 from csteer.items.item import Item
 from csteer.models.engine import Row
-from csteer.models.pointing import AIMED, SLOTS
+from csteer.models.pointing import SLOTS
 from csteer.models.query import choice_answers
 from csteer.models.steering import Steering
 from csteer.pictures.render import view_key
@@ -20,7 +20,7 @@ from csteer.worker.asker import Asker
 
 State = dict[str, Any]  # numpy arrays: each of the Weights, and under `NAME.` its `scale` and Adam's own
 ANSWERS_PER_PASS = 32  # bounds the activations that a backward pass keeps
-AIM_STEP, FINDING_STEP = 7.5, 0.5  # how far the gains of those slots move, in learning rates
+GAIN_STEPS = {"bias": 15.0, "blend": 2.0, "find": 1.0}  # how far a gain moves, in learning rates
 
 
 @dataclass
@@ -43,7 +43,7 @@ def initial_state(asker: Asker, pairs: Sequence[Pair], recipe: Recipe) -> State:
     if recipe.points:
         heads = asker.engine.model.config.get_text_config().num_attention_heads
         state["gains"] = torch.zeros(states.shape[1], len(SLOTS), heads)
-        state["gains.scale"] = torch.tensor([AIM_STEP] * AIMED + [FINDING_STEP] * (len(SLOTS) - AIMED))[:, None]
+        state["gains.scale"] = torch.tensor([[GAIN_STEPS[slot.split()[0]]] for slot in SLOTS])
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 

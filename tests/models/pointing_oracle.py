@@ -60,6 +60,16 @@ class PointingOracle:
             bias = torch.einsum("sh,qsk->hqk", self.gains[layer, :4], aimed)
             return arguments, named | {"attention_mask": (causal + bias)[None]}
 
+        picture, values = torch.nn.functional.pad(torch.tensor(self.covers.is_visual).float(), (0, len(answer))), []
+        means = aimed / aimed.sum(-1, keepdim=True).clamp(min=1e-9)
+        means[:, :3] -= aimed[:, :3].amax(-1, keepdim=True) * picture / picture.sum()
+
+        def blended(layer, _, arguments):
+            heads = self.gains.shape[-1]
+            value = values[layer].unflatten(1, (-1, arguments[0].shape[-1] // heads))
+            value = value.repeat_interleave(heads // value.shape[1], dim=1)
+            return arguments[0] + torch.einsum("sh,qsk,khd->qhd", self.gains[layer, 4:8], means, value).flatten(1)
+
         with ExitStack() as stack:
             before = self.model.config.text_config._attn_implementation
             stack.callback(self.model.set_attn_implementation, {"text_config": before})
@@ -67,14 +77,16 @@ class PointingOracle:
             for layer, block in enumerate(self.plain.blocks):
                 stack.enter_context(block.self_attn.register_forward_pre_hook(partial(masked, layer), with_kwargs=True))
                 stack.enter_context(block.self_attn.register_forward_hook(lambda _, __, out: weights.append(out[1][0])))
+                stack.enter_context(block.self_attn.v_proj.register_forward_hook(lambda _, __, v: values.append(v[0])))
+                stack.enter_context(block.self_attn.o_proj.register_forward_pre_hook(partial(blended, layer)))
             vectors = type(self.steering)(self.steering.vectors, self.steering.additions)
             return self.plain.forward(self.view, self.query, answer, vectors)[1], torch.stack(weights)
 
     def _pull(self, weights, vocabulary):
         """`weights` is [layers, heads, question tokens, prompt tokens]."""
         logs = torch.stack([((weights * cover).sum(-1) / cover.sum() + 1e-9).log() for cover in self.covers.shares])
-        naming = (logs.mean(0) * self.gains[:, 4, :, None]).sum((0, 1)).softmax(0)
-        evidence = ((logs - logs.mean(0)) * self.gains[:, 5, :, None] * naming).sum((1, 2, 3))
+        naming = (logs.mean(0) * self.gains[:, -2, :, None]).sum((0, 1)).softmax(0)
+        evidence = ((logs - logs.mean(0)) * self.gains[:, -1, :, None] * naming).sum((1, 2, 3))
         pull = torch.zeros(vocabulary)
         for label, amount in zip(self.covers.labels, evidence - evidence.min(), strict=True):
             first = self.tokenizer.encode(label, add_special_tokens=False)[0]
