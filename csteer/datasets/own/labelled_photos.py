@@ -85,7 +85,9 @@ def _items(photo: Photo, marked: Marked, kinds: Sequence[str], seed: int) -> Ite
     regions = tuple(replace(instance.region, label=label) for label, instance in marked.items())
     copy = _ROBOFLOW_COPY.fullmatch(photo.path.name)
     for kind in kinds:
-        for number, question in enumerate(MAKERS[kind](marked, photo.size, Random(f"{seed}/{photo.id}/{kind}")), 1):
+        # An open question is worded as the one with choices, so the engine reads the two once.
+        random = Random(f"{seed}/{photo.id}/{kind.removesuffix('-open')}")
+        for number, question in enumerate(MAKERS[kind](marked, photo.size, random), 1):
             yield Item(
                 id=f"{photo.id}-{kind}-{number}",
                 question=question.text,
