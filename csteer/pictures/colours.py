@@ -11,6 +11,7 @@ _BAND_PIXELS = 1 << 22
 
 def as_rgb(picture: Image.Image) -> Image.Image:
     """A new picture. It is converted band by band, since each step would copy a huge one whole."""
+    picture.load()  # first, so that the decoder has freed its buffers before the copy is made
     levels = _levels(picture) if is_deep(picture) else None
     to_srgb = _to_srgb(picture)
     shown = Image.new("RGB", picture.size)
