@@ -1,61 +1,34 @@
 """A model that answers questions about marked regions, with or without a vector set."""
 
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from csteer.errors import UserError
-from csteer.items import limits
-from csteer.items.item import Item
-from csteer.items.markers import labels_in
-from csteer.items.regions import Region, label_regions
+from csteer.answering.question import Answer, Media, Question
+from csteer.answering.reply import Reply
+from csteer.answering.rule import Decision, decide_for
+from csteer.answering.showing import view_of
+from csteer.files import digest
+from csteer.items.regions import Region
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.engine import Decoded, Engine, Row
+from csteer.models.engine import Engine, Row
 from csteer.models.query import choice_answers, make_query
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import Steering
-from csteer.pictures.media import PictureSource
 from csteer.pictures.overlay import MarkStyle
-from csteer.pictures.render import render, render_pictures
 from csteer.pictures.view import View
 from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
 from csteer.vectors import VectorSet
 
+__all__ = ["Answer", "Question", "SteeredModel"]
+
 BATCH = 8
-MAX_ANSWER_TOKENS = 4096
-VIDEO_SUFFIXES = {".avi", ".h264", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ogv", ".ts", ".webm", ".wmv"}
-
-
-@dataclass(frozen=True)
-class Question:
-    """`media` is a picture, a list of them (frames, if `fps` is given), a video file or a folder of frames."""
-
-    media: PictureSource | Sequence[PictureSource]
-    question: str
-    choices: Sequence[str] = ()
-    regions: Sequence[Region] = ()
-    fps: float | None = None
-    steer: bool = True
-    max_tokens: int = 256
-
-
-class Answer(str):
-    """The answer's text, with how it came about."""
-
-    plan: list[dict[str, Any]]
-    steered_tokens: list[dict[str, Any]]
-    probabilities: dict[str, float]  # of the choices
-    cut_off: bool
-
-    def to_json(self) -> dict[str, Any]:
-        return {"answer": str(self), **vars(self)}
+ROUND_TOKENS = 256  # decoded at one go; memory is set aside for that many, however long an answer may get
 
 
 class SteeredModel:
@@ -65,6 +38,7 @@ class SteeredModel:
         self._checkpoint = inspect_checkpoint(model)
         self._marks, self._prompts, self.vector_set = marks, prompts, vector_set
         self._engine: Engine | None = None
+        self._steerings: dict[Plan, Steering] = {}  # rows share work only if they share their Steering
         self._one_at_a_time = threading.RLock()
 
     @classmethod
@@ -83,93 +57,110 @@ class SteeredModel:
             self._engine = self._engine or Engine.load(self._checkpoint.settings)
             return self._engine
 
+    @property
+    def version(self) -> str:
+        return self.vector_set.source if self.vector_set else self._checkpoint.settings.id
+
+    def describe(self) -> dict[str, Any]:
+        covers = self.vector_set.covers if self.vector_set else {}
+        return {"version": self.version, "base_model": self._checkpoint.settings.id, "covers": covers}
+
+    def identity(self) -> str:
+        """Equal for models that give the same answers, whatever their versions are called."""
+        steering = self.vector_set and [self.vector_set.weights.digest, self.vector_set.plans, self.vector_set.covers]
+        return digest([replace(self._checkpoint.settings, id=""), self._marks, dict(self._prompts), steering])
+
+    def make_ready(self, beside: "SteeredModel | None" = None) -> None:
+        """Loads the model now. If `beside` holds the same one, the two share it and the pictures that it has seen."""
+        if beside and beside._checkpoint.settings == self._checkpoint.settings:
+            self._engine, self._one_at_a_time = beside._engine, beside._one_at_a_time
+        self._engine = self._engine or self.engine
+
     def ask(
-        self,
-        media: PictureSource | Sequence[PictureSource],
-        question: str,
-        choices: Sequence[str] = (),
-        regions: Sequence[Region] = (),
-        **options: Any,
+        self, media: Media, question: str, choices: Sequence[str] = (), regions: Sequence[Region] = (), **options: Any
     ) -> Answer:
-        """`options` are a Question's `fps`, `steer` and `max_tokens`."""
+        """`options` are a Question's other fields, such as `fps`, `marked`, `steer` and `max_tokens`."""
         return self.ask_batch([Question(media, question, choices or (), regions or (), **options)])[0]
 
     def ask_batch(self, questions: Iterable[Question]) -> list[Answer]:
         waiting, answers = iter(questions), []
-        while batch := list(islice(waiting, BATCH)):
-            views = [self.view(question) for question in batch]
-            plans = [self._plan(question, view) for question, view in zip(batch, views, strict=True)]
-            with self._one_at_a_time, torch.no_grad():
-                answers += self._answer(batch, views, plans)
+        while batch := [self.begin(question) for question in islice(waiting, BATCH)]:
+            answers += self.complete(batch)
         return answers
 
     def view(self, asked: Question) -> View:
         """What the model is shown."""
-        _check(asked)
-        seen, frames = self._checkpoint.family.seen_size, self._checkpoint.settings.frames
-        media, text = asked.media, "\n".join([asked.question, *asked.choices])
-        drawn_in = not asked.regions and bool(labels_in(text))
-        if isinstance(media, str | PathLike) and (Path(media).is_dir() or Path(media).suffix.lower() in VIDEO_SUFFIXES):
-            item = Item(
-                str(media), text, "", video=Path(media), fps=asked.fps, regions=tuple(asked.regions), marked=drawn_in
+        asked.check()
+        return view_of(asked, self._marks, self._checkpoint.family.seen_size, self._checkpoint.settings.frames)
+
+    def begin(self, asked: Question) -> Reply:
+        """Looks at the picture. Every refusal comes here, so that one question cannot fail a batch."""
+        view = self.view(asked)
+        decision = decide_for(self.vector_set, asked, view)
+        with self._one_at_a_time, torch.no_grad():
+            engine = self.engine
+            choice_answers(tuple(asked.choices), engine.choice_style)
+            query = make_query(asked.question, tuple(asked.choices), engine.choice_style, self._prompts)
+            if asked.turns:
+                view, query = engine.chat.within(asked.turns, view, query)
+            row = Row(engine.prefill(view), query, self._steering(decision), asked.seed % 2**64, asked.temperature)
+            return Reply(asked, decision, row, len(row.prefix.tokens) + len(engine.branch(row).tokens))
+
+    def complete(self, replies: Sequence[Reply]) -> list[Answer]:
+        while going := [reply for reply in replies if reply.answer is None]:
+            self.advance(going)
+        return [reply.answer for reply in replies if reply.answer is not None]
+
+    def advance(
+        self,
+        replies: Sequence[Reply],
+        go_on: Callable[[Reply], bool] = lambda _: True,
+        finished: Callable[[Reply], None] = lambda _: None,
+    ) -> None:
+        """One round for unfinished replies. After each token, `go_on` may leave a reply for the next round."""
+        with self._one_at_a_time, torch.no_grad():
+            if scored := [reply for reply in replies if reply.asked.choices]:
+                self._choose(scored, finished)
+            if written := [reply for reply in replies if not reply.asked.choices]:
+                self._write(written, go_on, finished)
+
+    def _steering(self, decision: Decision) -> Steering | None:
+        if not (self.vector_set and decision.plan):
+            return None
+        if decision.plan not in self._steerings:
+            self._steerings[decision.plan] = Steering.of(
+                self.vector_set.weights, decision.plan, self.engine.model.device
             )
-            return render(item, self._marks, seen, frames)
-        pictures: Any = media if isinstance(media, list | tuple) else [media]
-        return render_pictures(
-            pictures, asked.regions, self._marks, seen, marked=drawn_in, fps=asked.fps, frames=frames, text=text
-        )
+        return self._steerings[decision.plan]
 
-    def _plan(self, asked: Question, view: View) -> Plan:
-        if not (self.vector_set and asked.steer and view.marked):
-            return ()
-        self.vector_set.check_modality("video" if view.is_video else "image")
-        return self.vector_set.plan_for("choices" if asked.choices else "open")
+    def _choose(self, replies: Sequence[Reply], finished: Callable[[Reply], None]) -> None:
+        answers = [choice_answers(tuple(reply.asked.choices), self.engine.choice_style) for reply in replies]
+        scores = self.engine.score([reply.row for reply in replies], answers)
+        for reply, own, score in zip(replies, answers, scores, strict=True):
+            best = int(score.argmax())
+            reply.text, reply.tokens = reply.asked.choices[best], self.engine.chat.answer(own[best])
+            self._finish(reply, dict(zip(reply.asked.choices, score.softmax(0).tolist(), strict=True)))
+            finished(reply)
 
-    def _answer(self, batch: Sequence[Question], views: Sequence[View], plans: Sequence[Plan]) -> list[Answer]:
-        engine, style = self.engine, self.engine.choice_style
-        steering = self.vector_set and Steering.of(self.vector_set, (), engine.model.device)
-        prefixes: list[Any] = []
-        for place, view in enumerate(views):
-            prefixes.append(prefixes[-1] if place and view == views[place - 1] else engine.prefill(view))
-        rows = [
-            Row(
-                prefix,
-                make_query(q.question, tuple(q.choices), style, self._prompts),
-                replace(steering, plan=plan) if steering and plan else None,
-            )
-            for q, prefix, plan in zip(batch, prefixes, plans, strict=True)
-        ]
-        decoded: dict[int, Decoded] = {}
-        for limit in {q.max_tokens for q in batch if not q.choices}:
-            places = [place for place, q in enumerate(batch) if not q.choices and q.max_tokens == limit]
-            decoded |= dict(zip(places, engine.decode([rows[place] for place in places], limit), strict=True))
-        answers = []
-        for place, (asked, row, plan) in enumerate(zip(batch, rows, plans, strict=True)):
-            said, shares = decoded.get(place), {}
-            if not said:
-                (scores,) = engine.score([row], [choice_answers(tuple(asked.choices), style)])
-                shares = dict(zip(asked.choices, scores.softmax(0).tolist(), strict=True))
-            answer = Answer(said.text if said else max(shares, key=shares.__getitem__))
-            answer.plan = plan_to_json(plan)
-            answer.steered_tokens = engine.steered_tokens(row, said.tokens if said else ())
-            answer.probabilities, answer.cut_off = shares, bool(said and said.cut_off)
-            answers.append(answer)
-        return answers
+    def _write(
+        self, replies: Sequence[Reply], go_on: Callable[[Reply], bool], finished: Callable[[Reply], None]
+    ) -> None:
+        def watch(number: int, tokens: tuple[int, ...], ended: bool) -> bool:
+            reply = replies[number]
+            if reply.answer is None:
+                reply.hear(tokens, self.engine.chat.tokenizer.decode(tokens, skip_special_tokens=True))
+                if ended or reply.must_end:
+                    self._finish(reply, {}, cut_off=not (ended or reply.met_stop))
+                    finished(reply)
+            return reply.answer is None and go_on(reply)
 
+        steps = min(ROUND_TOKENS, max(reply.asked.max_tokens - len(reply.tokens) for reply in replies))
+        self.engine.decode([replace(reply.row, said=reply.tokens) for reply in replies], steps, watch=watch)
 
-def _check(asked: Question) -> None:
-    if isinstance(asked.choices, str) or not all(
-        isinstance(text, str) and text.strip() for text in [asked.question, *asked.choices]
-    ):
-        raise UserError("the question and each choice must be text that is not empty; give choices as a list")
-    limits.check_text(asked.question, asked.choices)
-    if len(asked.choices) == 1 or len(set(asked.choices)) < len(asked.choices):
-        raise UserError("give two or more choices that differ, or none for an open answer")
-    if not 1 <= asked.max_tokens <= MAX_ANSWER_TOKENS:
-        raise UserError(f"max_tokens must be from 1 to {MAX_ANSWER_TOKENS}")
-    if not all(isinstance(region, Region) for region in asked.regions):
-        raise UserError("each region must be a csteer.Box, Point or Mask")
-    labels = list(dict.fromkeys(region.label for region in label_regions(asked.regions)))
-    # With no regions at all, the marks are taken to be drawn in.
-    if labels and (unknown := [n for n in labels_in(" ".join([asked.question, *asked.choices])) if n not in labels]):
-        raise UserError(f"[{unknown[0]}] has no region; the regions are {', '.join(f'[{n}]' for n in labels)}")
+    def _finish(self, reply: Reply, probabilities: dict[str, float], cut_off: bool = False) -> None:
+        answer = Answer(reply.text if probabilities or reply.met_stop else reply.text.rstrip())
+        answer.steered, answer.why_plain = bool(reply.decision.plan), reply.decision.why_plain
+        answer.plan = plan_to_json(reply.decision.plan)
+        answer.steered_tokens = self.engine.steered_tokens(reply.row, () if probabilities else reply.tokens)
+        answer.probabilities, answer.cut_off = probabilities, cut_off
+        reply.answer = answer

@@ -8,7 +8,7 @@ from csteer.items.item import Kind
 from csteer.registry.versions import open_vectors
 
 if TYPE_CHECKING:
-    from csteer.hooks import Steerer
+    from csteer.hooks.steerer import Steerer
     from csteer.steered import SteeredModel
 
 __all__ = ["load", "steer"]
@@ -26,6 +26,6 @@ def load(
 
 def steer(model: Any, processor: Any, vectors: str | Path, kind: Kind = "open") -> AbstractContextManager["Steerer"]:
     """Within the `with`, the transformers `model` follows the version's Plan for this kind of question."""
-    from csteer.hooks import steering_hooks
+    from csteer.hooks.calls import steering_hooks
 
     return steering_hooks(model, processor, open_vectors(vectors), kind)

@@ -1,7 +1,5 @@
 """A version as an MLflow model. A request carries its pictures: it can name no file and no URL."""
 
-import base64
-import binascii
 import json
 import os
 from pathlib import Path
@@ -11,9 +9,11 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
+from csteer.answering.uploads import MAX_REQUEST_BYTES, TOO_LARGE, from_base64
 from csteer.errors import UserError
 from csteer.items.forms import Flag, Form, Number, Text, Whole
 from csteer.items.records import RegionForm
+from csteer.registry.packaging import URI_FILE
 from csteer.registry.versions import read_version
 from csteer.steered import Question, SteeredModel
 
@@ -28,6 +28,7 @@ class _RequestForm(Form):
     regions: tuple[RegionForm, ...] = ()
     question: Text
     choices: tuple[Text, ...] = ()
+    marked: Flag = False
     steer: Flag = True
     max_tokens: Whole = Question.max_tokens
 
@@ -59,13 +60,16 @@ class Served:
 
 def _load_pyfunc(path: str) -> Served:
     moved = {"id": folder} if (folder := os.environ.get("CSTEER_MODEL")) else {}
-    model = SteeredModel.of(read_version(Path(path), "this version"), **moved)
-    assert model.engine  # a server should be ready when it says that it is
+    named = Path(path).resolve().parents[1] / URI_FILE
+    model = SteeredModel.of(read_version(Path(path), named.read_text() if named.exists() else path), **moved)
+    model.make_ready()  # a server should be ready when it says that it is
     return Served(model)
 
 
 def _as_python(value: Any) -> Any:
     """Undoes what MLflow and pandas make of JSON: arrays, and NaN for a missing field."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim == 1:  # [1, 2.5] became [1.0, 2.5]
+        return [int(number) if number.is_integer() else number for number in value.tolist()]
     if isinstance(value, np.ndarray | np.generic):
         return _as_python(value.tolist())
     if isinstance(value, dict):
@@ -81,14 +85,8 @@ def _question(request: Any) -> Question:
     if "fps" in given.model_fields_set and media != "frames":
         raise UserError("`fps` goes with `frames`; remove it")
     encoded = (given.image,) if media == "image" else given.images + given.frames
-    pictures, regions = [_decoded(picture, media) for picture in encoded], [form.region() for form in given.regions]
+    if sum(len(picture) for picture in encoded if isinstance(picture, str | bytes)) > MAX_REQUEST_BYTES:
+        raise UserError(TOO_LARGE)
+    pictures, regions = [from_base64(picture, media) for picture in encoded], [form.region() for form in given.regions]
     fps = given.fps if media == "frames" else None
-    return Question(pictures, given.question, given.choices, regions, fps, given.steer, given.max_tokens)
-
-
-def _decoded(picture: Any, field: str) -> bytes:
-    try:
-        text = picture.decode() if isinstance(picture, bytes) else picture
-        return base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)
-    except (AttributeError, binascii.Error, ValueError):
-        raise UserError(f"`{field}` must hold a picture's bytes in base64; paths and URLs are not read") from None
+    return Question(pictures, given.question, given.choices, regions, fps, given.steer, given.max_tokens, given.marked)

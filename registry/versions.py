@@ -55,6 +55,16 @@ def version_folder(vectors: str | Path, root: Path | None = None) -> Iterator[Pa
         yield stage_output
 
 
+def pinned(vectors: str, root: Path) -> str:
+    """By its number, the version that an alias stands for now."""
+    if not vectors.startswith("models:"):
+        return vectors
+    from csteer.registry.store import open_registry, uri_of
+
+    with open_registry(root) as registry:
+        return uri_of(registry.resolve(vectors))
+
+
 def read_version(folder: Path, source: str) -> VectorSet:
     return VectorSet.open(folder, folder / "verdict.json", source)
 

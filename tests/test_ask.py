@@ -5,17 +5,13 @@ import json
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
-import torch
 from PIL import Image, ImageChops
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText
 
 from csteer import Box, Point, UserError
-from csteer.hooks import steering_hooks
 from csteer.registry import load, steer
-from csteer.registry.versions import open_vectors
 from csteer.steered import Question
 from tests.servers import free_port, serving
 from tests.workspaces import sets
@@ -119,46 +115,6 @@ def test_vectors_are_refused_on_another_model_of_the_same_width_and_on_video(mod
         pass
     with pytest.raises(UserError, match="built on images"):
         model.ask(["a.png", "a.png"], ASKED, CHOICES, REGIONS, fps=1)
-
-
-@pytest.mark.parametrize("use_cache", [True, False])
-def test_the_users_own_model_is_steered_within_the_with_alone(model, tiny_model, use_cache):
-    own, processor = (
-        AutoModelForImageTextToText.from_pretrained(tiny_model()),
-        AutoProcessor.from_pretrained(tiny_model()),
-    )
-
-    def generate(picture):
-        message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": ASKED}]}
-        text = processor.apply_chat_template([message], add_generation_prompt=True)
-        inputs = processor(
-            text=text, images=[picture], do_image_splitting=False, size={"longest_edge": 512}, return_tensors="pt"
-        )
-        with torch.no_grad():
-            tokens = own.generate(**inputs, max_new_tokens=4, do_sample=False, use_cache=use_cache)
-        return processor.decode(tokens[0, -4:], skip_special_tokens=True).strip()
-
-    with steer(own, processor, "models:/demo/2") as steering:
-        marked = steering.mark("a.png", REGIONS)
-        assert generate(marked) == generate(marked) == model.ask("a.png", ASKED, regions=REGIONS, max_tokens=4)
-    assert generate(marked) == model.ask("a.png", ASKED, regions=REGIONS, max_tokens=4, steer=False)
-
-
-def test_a_model_from_the_hub_is_known_by_its_name(workspace, tiny_model):
-    own, processor = (
-        AutoModelForImageTextToText.from_pretrained(tiny_model()),
-        AutoProcessor.from_pretrained(tiny_model()),
-    )
-    vector_set = open_vectors("models:/demo/2", workspace.root)
-    on_hub = replace(vector_set.provenance.model, id="team/model", revision="0123abc")
-    vector_set = replace(vector_set, provenance=replace(vector_set.provenance, model=on_hub))
-    own.config.name_or_path = "team/model"
-    with steering_hooks(own, processor, vector_set, "open"):
-        assert own._forward_pre_hooks
-    own.config.name_or_path = "team/other"
-    with pytest.raises(UserError, match="fits no other model"), steering_hooks(own, processor, vector_set, "open"):
-        pass
-    assert not own._forward_pre_hooks
 
 
 def test_markers_without_regions_mean_that_the_marks_are_drawn_in(model):

@@ -1,6 +1,6 @@
 """`csteer ask`"""
 
-import json
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +30,7 @@ def ask(
     regions: Annotated[
         list[str] | None, typer.Option(metavar="JSON", help="Regions as in a jsonl record, or a file of them.")
     ] = None,
+    marked: Annotated[bool, typer.Option("--marked", help="The marks are already drawn in.")] = False,
     choice: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="One of the answers to choose from.")] = None,
     vectors: Annotated[
         str | None, typer.Option(help="The version to steer with; without it, the workspace's plain model.")
@@ -59,13 +60,15 @@ def ask(
     from csteer.steered import Question
 
     answering = _model(vectors, model)
-    both = [Question(media, question, choice or (), marks, fps, steer, max_tokens) for steer in (True, False)]
+    both = [Question(media, question, choice or (), marks, fps, steer, max_tokens, marked) for steer in (True, False)]
     if save_marked:
         side_by_side(answering.view(both[0]).pictures).save(save_marked)
     answer, *plain = answering.ask_batch(both if compare else both[:1])
     if as_json:
-        print_json(answer.to_json() | ({"plain": str(plain[0])} if plain else {}))
-    elif plain:
+        return print_json(answer.to_json(*plain))
+    if vectors and not answer.steered:
+        print(f"Not steered: {answer.why_plain}.", file=sys.stderr)
+    if plain:
         print_table([{"plain": plain[0], "steered": answer}])
         print(f"\nSteered tokens: {' '.join(repr(token['text']) for token in answer.steered_tokens) or 'none'}")
     else:
@@ -96,12 +99,14 @@ def _regions(kind: str, text: str) -> list[Region]:
 
 
 def _regions_from_json(text: str) -> list[Region]:
+    from csteer.datasets.own.user_files import read_text
+    from csteer.datasets.own.user_json import parse_json
     from csteer.items.records import region_from_record
 
     is_inline = text.lstrip().startswith(("[", "{"))
     try:
-        records = json.loads(text if is_inline else Path(text).read_bytes())
-    except (OSError, ValueError) as error:
+        records = parse_json(text if is_inline else read_text(Path(text)))
+    except UserError as error:
         raise UserError(
             f'--regions must be JSON such as [{{"box": [10, 20, 90, 140]}}], or a file of it: {error}'
         ) from None

@@ -1,0 +1,95 @@
+"""`csteer serve` and `csteer predict`"""
+
+import logging
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from csteer.cli.common import VectorsArgument, printable
+from csteer.errors import UserError
+
+ModelFolder = Annotated[
+    str | None, typer.Option(envvar="CSTEER_MODEL", help="Where a local model is, if not where the version says.")
+]
+
+
+def serve(
+    vectors: VectorsArgument,
+    host: Annotated[
+        str, typer.Option(help="Any but a loopback address needs a key in CSTEER_SERVE_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    queue: Annotated[int, typer.Option(min=1, help="How many requests may wait or run at once.")] = 64,
+    model: ModelFolder = None,
+) -> None:
+    """Answer OpenAI's chat completions. An alias is followed as it moves."""
+    from csteer.server.admission import KEY_VARIABLE, is_loopback
+
+    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    if not key and not is_loopback(host):
+        raise UserError(f"on {host!r} other machines could reach the server; set {KEY_VARIABLE} to a long secret first")
+    with _bound(host, port) as listener:
+        import uvicorn
+
+        from csteer.registry.following import Following
+        from csteer.server.app import make_app
+
+        following = Following(vectors, {"id": model} if model else {})
+        app = make_app(vectors, lambda: following.model, key, queue)
+        logger = logging.getLogger("csteer.serve")
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+        listener.listen()
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        logger.info("Serving %s at %s/v1, with a page at %s", following.model.version, address, address)
+        with following.polling():
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a port in use is reported at once."""
+    # asyncio sends small packets without delay only on a socket that names its protocol.
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise UserError(f"cannot listen on {host}:{port} ({error.strerror}); give another --port or --host") from None
+    return listener
+
+
+def predict(
+    questions: Annotated[Path, typer.Argument(help="Records as in a jsonl dataset; `answer` may be left out.")],
+    vectors: Annotated[str, typer.Option(help="The version to steer with.")],
+    out: Annotated[Path, typer.Option(help="Gets one line for each record. Run again to resume.")],
+    compare: Annotated[bool, typer.Option("--compare", help="Give the plain answer too.")] = False,
+    max_tokens: Annotated[int, typer.Option(min=1, max=4096, help="Of an open answer.")] = 256,
+    model: ModelFolder = None,
+) -> None:
+    """Answer a file of questions."""
+    from tqdm import tqdm
+
+    from csteer.answering.predict import predict_file
+    from csteer.registry import load
+
+    answering = load(vectors, model)
+    with tqdm(desc="predict", unit=" questions", delay=0.001, mininterval=0.2 if sys.stderr.isatty() else 10) as bar:
+
+        def tick(done: int, total: int) -> None:
+            if bar.total is None:  # what an earlier run answered says nothing of the rate
+                bar.total, bar.n, bar.last_print_n, bar.initial = total, done, done, done
+            bar.update(done - bar.n)
+
+        lines = predict_file(answering, questions, out, compare, max_tokens, tick)
+    errors = [line["error"] for line in lines if "error" in line]
+    if len(errors) == len(lines):
+        raise UserError(f"no record could be answered; {out} has each one's cause, such as {errors[0]}")
+    steered = sum(line.get("steered", False) for line in lines)
+    print(f"Answered {len(lines) - len(errors)} of {len(lines)} records in {out}; {steered} steered.")
+    if errors:
+        print(f"The others have an `error`, such as {printable(errors[0])}", file=sys.stderr)

@@ -1,0 +1,255 @@
+"""`steer()` on the user's own model gives the answers of `load()`, or refuses."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache, GenerationConfig
+
+from csteer import UserError
+from csteer.hooks.calls import steering_hooks
+from csteer.registry import load, steer
+from csteer.registry.versions import open_vectors
+from csteer.steered import Question
+from tests.conftest import FAMILIES
+from tests.made_up_versions import CITING, NOT_CITING, REGIONS, make_version, picture
+
+GREEDY = {"max_new_tokens": 5, "do_sample": False}
+
+
+class Held:
+    """A user's own model, and the same one as `load` gives it."""
+
+    def __init__(self, folder, version):
+        self.model, self.processor = (
+            AutoModelForImageTextToText.from_pretrained(folder),
+            AutoProcessor.from_pretrained(folder),
+        )
+        self.version, self.loaded = version, load(version)
+
+    def steer(self, kind="open"):
+        return steer(self.model, self.processor, self.version, kind)
+
+    def own_inputs(self, questions, pictures, **options):
+        prompts = [
+            self.processor.apply_chat_template(
+                [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question}]}],
+                add_generation_prompt=True,
+            )
+            for question in questions
+        ]
+        return self.processor(text=prompts, images=[[one] for one in pictures], return_tensors="pt", **options)
+
+    def generate(self, inputs, **options):
+        tokens = self.model.generate(**inputs, **GREEDY | options)[:, inputs["input_ids"].shape[1] :]
+        return [text.strip() for text in self.processor.batch_decode(tokens, skip_special_tokens=True)]
+
+    def expected(self, question=CITING, shown=None, **options):
+        return self.loaded.ask(shown or picture(), question, **{"regions": REGIONS, "max_tokens": 5} | options)
+
+
+@pytest.fixture(scope="module")
+def holding(tiny_model, tmp_path_factory):
+    @cache
+    def hold(family="smolvlm", pointed=False):
+        return Held(tiny_model(family), make_version(tmp_path_factory.mktemp("version"), tiny_model(family), pointed))
+
+    return hold
+
+
+@pytest.fixture
+def held(holding):
+    return holding()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family):
+    held = holding(family, pointed=True)
+    questions = [
+        Question(picture(), CITING, regions=REGIONS, max_tokens=5),
+        Question(picture(1, (230, 400)), "Is <image> in [2]?", regions=REGIONS, max_tokens=5),
+        Question([picture(2), picture(3)], NOT_CITING, regions=REGIONS, max_tokens=5),
+        Question(picture(4), "What is it?", max_tokens=5),
+    ]
+    with held.steer() as steering:
+        assert held.generate(steering.batch(questions)) == held.loaded.ask_batch(questions)
+        assert steering.steered == [True, True, True, False]
+        shares = steering.choose(picture(), "Which is nearer?", ["[1]", "[2]"], REGIONS)
+    assert shares == pytest.approx(held.expected("Which is nearer?", choices=["[1]", "[2]"]).probabilities, abs=1e-4)
+    assert held.expected() != held.expected(steer=False)
+
+
+@pytest.mark.parametrize("pointed", [False, True])
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_prompt_of_ones_own_gets_the_measured_picture_size_and_the_same_rule(holding, pointed, use_cache):
+    held = holding(pointed=pointed)
+    with held.steer() as steering:
+        shown = [steering.mark(picture(), REGIONS), steering.mark(picture(1), REGIONS), picture(2)]
+        inputs = held.own_inputs([CITING, NOT_CITING, NOT_CITING], shown, padding=True, padding_side="left")
+        answers = held.generate(inputs, use_cache=use_cache)
+    assert answers == [
+        held.expected(),
+        held.expected(NOT_CITING, picture(1)),
+        held.expected(NOT_CITING, picture(2), regions=[]),
+    ]
+    assert steering.steered == [True, True, False]
+    assert held.generate(inputs)[0] == held.expected(steer=False) != answers[0]
+
+
+def test_marks_that_are_drawn_in_are_steered_when_a_marker_or_marked_says_so(held):
+    with held.steer() as steering:
+        drawn = steering.mark(picture(), REGIONS)
+    with held.steer() as steering:
+        assert held.generate(held.own_inputs([CITING], [drawn])) == [held.expected()]
+        assert held.generate(held.own_inputs([NOT_CITING], [drawn])) == [held.expected(NOT_CITING, steer=False)]
+        assert held.generate(steering.inputs(drawn, NOT_CITING, marked=True)) == [held.expected(NOT_CITING)]
+
+
+def test_a_vector_is_added_at_the_markers_of_question_and_answer_and_nowhere_else(held, tmp_path, tiny_model):
+    version = make_version(tmp_path, tiny_model(), sites=("query_markers", "answer_markers"))
+    prompts = [
+        f"<|im_start|>User:<image>{text}<end_of_utterance>\nAssistant: It is [1]."
+        for text in (CITING, "Is [2] a cat or a dog?")
+    ]
+    states = []
+
+    def run():
+        with held.model.get_decoder().layers[2].register_forward_pre_hook(lambda _, given: states.append(given[0])):
+            held.model(**inputs)
+
+    with steer(held.model, held.processor, version):
+        inputs = held.processor(text=prompts, images=[[picture()]] * 2, padding=True, return_tensors="pt")
+        run()
+    run()
+    steered, plain = states
+    moved = (steered != plain).any(-1)
+    texts = [held.processor.decode(tokens[where]) for tokens, where in zip(inputs["input_ids"], moved, strict=True)]
+    assert texts == [" [1] [2] [1].", " [2] [1]."]
+    assert torch.equal(steered[moved], plain[moved] + torch.tensor(open_vectors(version).vectors[1]))
+
+
+def test_the_pull_towards_a_label_is_that_of_the_engine(holding):
+    held, choices = holding(pointed=True), ["It is [1]", "It is [2]"]
+    with held.steer() as steering:
+        inputs = steering.inputs(picture(), NOT_CITING, regions=REGIONS)
+        answers = [steering.chat.answer(choice) for choice in choices]
+        forced = [*answers[0][:-2]]  # up to the opening bracket
+
+        def allowed(_, tokens):
+            written = len(tokens) - inputs["input_ids"].shape[1]
+            return [forced[written]] if written < len(forced) else [answer[written] for answer in answers]
+
+        options = {"max_new_tokens": len(answers[0]), "output_logits": True, "return_dict_in_generate": True}
+        output = held.model.generate(**inputs, **GREEDY | options, prefix_allowed_tokens_fn=allowed)
+    said = output.sequences[0, -len(answers[0]) :]
+    score = torch.cat(output.logits).log_softmax(-1)[range(len(said)), said].mean()
+    row = held.loaded.begin(Question(picture(), NOT_CITING, regions=REGIONS)).row
+    assert held.loaded.engine.branch(row, answers[0]).pointing.pulled
+    expected = held.loaded.engine.score([row], [choices])[0][answers.index(tuple(said.tolist()))]
+    assert float(score) == pytest.approx(float(expected), abs=1e-4)
+
+
+def test_several_sequences_and_two_threads_are_each_steered(held):
+    with held.steer() as steering, ThreadPoolExecutor(2) as pool:
+        inputs = [steering.inputs(picture(), question, regions=REGIONS) for question in (CITING, NOT_CITING)] * 2
+        assert list(pool.map(held.generate, inputs)) == [[held.expected()], [held.expected(NOT_CITING)]] * 2
+        assert held.generate(inputs[0], do_sample=True, top_k=1, num_return_sequences=2) == [held.expected()] * 2
+
+
+def test_the_with_waits_for_a_generate_that_another_thread_has_begun(held):
+    begun, answers = threading.Event(), []
+    with held.steer() as steering:
+        inputs = steering.inputs(picture(), CITING, regions=REGIONS)
+        watching = [lambda _, scores: begun.set() or scores]
+        thread = threading.Thread(target=lambda: answers.extend(held.generate(inputs, logits_processor=watching)))
+        thread.start()
+        assert begun.wait(120)
+    thread.join()
+    assert answers == [held.expected()]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"num_beams": 2}, "beam search"),
+        ({"generation_config": GenerationConfig(num_beams=2)}, "beam search"),
+        ({"prompt_lookup_num_tokens": 2}, "assisted"),
+        ({"assistant_model": object()}, "assisted"),
+        ({"guidance_scale": 2.0}, "guidance_scale"),
+        ({"prefill_chunk_size": 8}, "prefill_chunk_size"),
+        ({"cache_implementation": "static"}, "static cache"),
+        ({"custom_generate": print}, "custom_generate"),
+        ({"inputs_embeds": torch.zeros(1, 3, 64)}, "inputs_embeds"),
+    ],
+)
+def test_a_way_of_generating_that_cannot_be_steered_is_refused(held, options, cause):
+    with held.steer() as steering, pytest.raises(UserError, match=cause):
+        held.generate(steering.inputs(picture(), CITING, regions=REGIONS), **options)
+
+
+def test_inputs_that_were_never_measured_are_refused(held):
+    too_large = held.own_inputs([CITING], [picture()])
+    frames = "<|im_start|>User:Frame from 00:00:<image>What is [1]?<end_of_utterance>\nAssistant:"
+    text_first = "<|im_start|>User: What is [1]?<image><end_of_utterance>\nAssistant:"
+    with held.steer() as steering:
+        for inputs, cause in [
+            (too_large, "larger"),
+            (held.own_inputs([CITING, "[1]?"], [picture()] * 2, padding=True, padding_side="right"), "on the right"),
+            (held.processor(text=frames, images=[picture()], return_tensors="pt"), "built on images"),
+            (held.processor(text=text_first, images=[picture()], return_tensors="pt"), "picture first"),
+        ]:
+            with pytest.raises(UserError, match=cause):
+                held.generate(inputs)
+        with pytest.raises(UserError, match="built on images"):
+            steering.inputs([picture()] * 2, CITING, regions=REGIONS, fps=1)
+
+
+def test_a_filled_cache_a_stale_generate_and_a_second_with_are_refused(held):
+    earlier = held.model.generate
+    with held.steer() as steering:
+        inputs, within = steering.inputs(picture(), CITING, regions=REGIONS), held.model.generate
+        filled = DynamicCache()
+        filled.update(torch.zeros(1, 2, 3, 16), torch.zeros(1, 2, 3, 16), 0)
+        with pytest.raises(UserError, match="already filled"):
+            held.generate(inputs, past_key_values=filled)
+        with pytest.raises(UserError, match="not the steered one"):
+            earlier(**inputs, **GREEDY)
+        with pytest.raises(UserError, match="steered already"), held.steer():
+            pass
+        assert held.generate(inputs) == [held.expected()]
+    with pytest.raises(UserError, match="after the `with`"):
+        within(**inputs, **GREEDY)
+
+
+def test_a_pointed_version_refuses_a_picture_whose_regions_it_does_not_know(holding):
+    held = holding(pointed=True)
+    with held.steer(), pytest.raises(UserError, match="give the regions"):
+        held.generate(held.own_inputs([CITING], [picture()]))
+    assert held.model.config.text_config._attn_implementation == "sdpa"
+
+
+def test_a_video_version_is_steered_on_video(holding, tiny_model, tmp_path):
+    held, frames = holding("smolvlm2", pointed=True), [picture(), picture(1)]
+    version = make_version(tmp_path, tiny_model("smolvlm2"), pointed=True, modality="video")
+    with steer(held.model, held.processor, version) as steering:
+        answers = held.generate(steering.inputs(frames, CITING, regions=REGIONS, fps=1))
+    assert answers == [load(version).ask(frames, CITING, regions=REGIONS, fps=1, max_tokens=5)]
+    assert steering.steered == [True]
+
+
+def test_a_model_from_the_hub_is_known_by_its_name_and_nothing_is_left_on_it(held, monkeypatch):
+    vector_set = open_vectors(held.version)
+    on_hub = replace(vector_set.provenance.model, id="team/model", revision="0123abc")
+    vector_set = replace(vector_set, provenance=replace(vector_set.provenance, model=on_hub))
+    block = held.model.get_decoder().layers[1]
+    hooks = len(block._forward_hooks)
+    monkeypatch.setattr(held.model.config, "name_or_path", "team/model")
+    with steering_hooks(held.model, held.processor, vector_set, "open"):
+        assert len(block._forward_hooks) > hooks
+    held.model.config.name_or_path = "team/other"
+    with pytest.raises(UserError, match="fits no other model"), steering_hooks(held.model, None, vector_set, "open"):
+        pass
+    assert len(block._forward_hooks) == hooks and not {"generate", "forward"} & vars(held.model).keys()

@@ -1,0 +1,61 @@
+"""Versions with random vectors, strong enough to change a tiny model's answers, made without a build."""
+
+import base64
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from csteer import Box, Point
+from csteer.files import write_json
+from csteer.models.checkpoint import inspect_checkpoint
+from csteer.models.pointing import SLOTS
+from csteer.models.settings import ModelSettings
+from csteer.plan import edits_at, plan_for_kind
+from csteer.registry.versions import read_version
+from csteer.vectors import VectorSet
+
+STORED = Path(__file__).parent / "stored/format-1"
+BOTH = ["markers", "no-markers"]
+REGIONS = [Box(10, 20, 90, 140), Point(200, 80)]
+REGION_RECORDS = [{"box": [10, 20, 90, 140]}, {"point": [200, 80]}]
+CITING, NOT_CITING = "Which is red, [1] or [2]?", "Which number is the cat?"
+
+
+def make_version(folder, model, pointed=False, sites=("query_markers", "last_prompt", "answer_markers"), **covers):
+    """`covers` gives each kind's forms; `modality` and `seed` may be among them."""
+    modality, rng = covers.pop("modality", "image"), np.random.default_rng(covers.pop("seed", 0))
+    covers = covers or {"open": BOTH, "choices": BOTH}
+    stored = read_version(STORED, "stored")
+    settings = inspect_checkpoint(ModelSettings(str(model), dtype="float32", max_pixels=160_000)).settings
+    provenance = replace(
+        stored.provenance, model=settings, modality=modality, design="pointed" if pointed else "fitted"
+    )
+    gains = 3 * rng.standard_normal((4, len(SLOTS), 4), np.float32) if pointed else None
+    vector_set = VectorSet(3 * rng.standard_normal((4, 64), np.float32), provenance, gains=gains)
+    plan = edits_at([*sites, *["attention"] * pointed], [1], 1.0)
+    plans = {kind: plan_for_kind(plan, kind) for kind in covers}
+    vector_set.save(folder)
+    write_json(
+        folder / "verdict.json",
+        replace(stored.verdict, plans=plans, covers=covers, vectors=vector_set.weights.digest).to_json(),
+    )
+    return folder
+
+
+def picture(seed=0, size=(280, 200)):
+    blocks = np.random.default_rng(seed).integers(0, 256, (5, 7, 3), np.uint8)
+    return Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST)
+
+
+def data_url(image):
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG")
+    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+
+def user_message(text, *images):
+    shown = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in images]
+    return {"role": "user", "content": [{"type": "text", "text": text}, *shown]}
