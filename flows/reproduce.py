@@ -1,5 +1,6 @@
 """Computes a version's vectors again from its stored files, with no judge."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from csteer.flows.dvc_files import dvc_repo, require_dvc
 from csteer.registry.versions import read_record, read_version, version_folder
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config, with_overrides, write_params
+from csteer.tasks.shards import local_runner
 from csteer.tasks.stage import run_stage
 from csteer.tasks.stages import STAGES
 from csteer.tasks.workspace import Workspace
@@ -28,17 +30,20 @@ def reproduce(workspace: Workspace, vectors: str, overrides: list[str]) -> dict[
         )
     # The builder's device may not be here, and is no part of the result's identity.
     params = with_overrides(record["params"], ["model.device=auto", *overrides])
-    restored = _restore(workspace, record)
+    restored = _restore(workspace, record, vectors)
     build = Build(workspace, make_config(params, vectors), record["prompts"])
     inputs = {name: restored / "data" / stage.output for name, stage in STAGES.items()}
     with workspace.in_use(), tempfile.TemporaryDirectory(dir=workspace.work) as scratch:
-        build.scratch = Path(scratch)  # nothing finished earlier may stand in for the computation
+        # Nothing computed earlier may stand in for the computation.
+        build.scratch, build.runner = Path(scratch), local_runner(Path(scratch, "prefixes"))
         again = VectorSet.open(run_stage(STAGES["vectorize"], build, inputs).path)
     again.save(restored / "recomputed")
     return {"folder": str(restored), **_closeness(stored, again)}
 
 
-def _restore(workspace: Workspace, record: dict[str, Any]) -> Path:
+def _restore(workspace: Workspace, record: dict[str, Any], vectors: str) -> Path:
+    from dvc.exceptions import CheckoutError
+
     folder = workspace.root / "runs" / f"restored-{record['key']}"
     for name, text in record["prompts"].items():
         write_atomically(folder / "prompts" / f"{Path(name).name}.txt", f"{text}\n".encode())
@@ -47,7 +52,15 @@ def _restore(workspace: Workspace, record: dict[str, Any]) -> Path:
     write_params(folder / "data.dvc", {"outs": [out for out in record["dvc"] if out["path"] in paths]})
     with workspace.lock("publish"), dvc_repo(workspace.root) as repo:
         restore = repo.pull if repo.config["core"].get("remote") else repo.checkout
-        restore([str(folder / "data.dvc")], force=True)
+        try:
+            restore([str(folder / "data.dvc")], force=True)
+        except CheckoutError:
+            shutil.rmtree(folder)  # or DVC would miss these files in every later command
+            raise UserError(
+                f"the files that {vectors} was built from are neither in DVC's cache here nor in its remote. "
+                "If it was built elsewhere, add that workspace's remote with `dvc remote add --default team URL`. "
+                "If `dvc gc` removed them, only a backup has them; the version itself still works"
+            ) from None
     return folder
 
 

@@ -1,17 +1,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-import csteer
 from csteer.designs import Pairing
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, read_jsonl
+from csteer.files import content_digest, digest, read_jsonl, source_files
 from csteer.items.item import Item
 from csteer.items.records import read_items
 from csteer.pictures.identity import all_content_ids
@@ -22,8 +20,6 @@ from csteer.tasks.fit import fit
 from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.vectors import VectorSet, Weights
-
-LIBRARIES = ("csteer", "torch", "transformers", "pillow", "numpy")
 
 
 def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
@@ -57,8 +53,8 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
         prompt_hashes={name: digest(build.prompts[name]) for name in STAGE.prompts(build)},
         seed=config.seed,
         **how,
-        code=_code_digest(),
-        libraries={name: version(name) for name in LIBRARIES},
+        code=digest(sorted(map(content_digest, source_files()))),
+        libraries=dict(build.setup.libraries),
         sample_ids=sorted(all_content_ids(sample)),
     )
     if design == "random":
@@ -78,13 +74,6 @@ def _mean_difference(
         total = total + shard["sum"]
         hardware.add(shard["hardware"].tobytes().decode())
     return Weights(total / np.float32(pairs)), {"position": position, "hardware": ", ".join(sorted(hardware))}
-
-
-def _code_digest() -> str:
-    # In a checkout, flows, tasks and registry are links, which `rglob` alone would not follow.
-    package = Path(csteer.__file__).parent
-    files = [*package.glob("*.py"), *(file for folder in package.iterdir() for file in folder.rglob("*.py"))]
-    return digest(sorted(map(content_digest, files)))
 
 
 _NEEDS = (

@@ -77,18 +77,21 @@ def test_a_damaged_stage_reaches_neither_data_nor_the_registry_and_a_damaged_ver
     assert workspace.json("vectors", "import", "shipped")["mended"] and stored.exists()
 
 
-def test_only_the_calls_that_failed_are_made_again(new_workspace):
-    calls = count(1)
-    with JudgeServer(lambda request: default_reply(request) if next(calls) % 12 else error(500, "oops")) as server:
-        evaluate = {"questions": "open", "size": 24}
-        workspace = new_workspace(judge=judged_by(server, concurrency=1), rollout={"count": 5}, evaluate=evaluate)
-        first = run_stages(workspace, "vectorize.design=refer")
-        assert first["evaluate"].counts.failed and run_stages(workspace, until="score")["score"].counts.failed
-        server.reply, server.requests = default_reply, []
-        assert not run_stages(workspace, until="score")["score"].counts.failed and len(server.requests) == 1
-        second = run_stages(workspace, "vectorize.design=refer")["evaluate"]
-        assert not second.cached and not second.counts.failed and second.key != first["evaluate"].key
-        assert run_stages(workspace, "vectorize.design=refer")["evaluate"].cached
+@pytest.mark.parametrize(("stage", "design"), [("score", "rewrite"), ("rewrite", "rewrite"), ("evaluate", "refer")])
+def test_only_the_call_that_failed_is_made_again(new_workspace, stage, design):
+    def finish(until):
+        return run_stages(workspace, until=until)[until]
+
+    with JudgeServer() as server:
+        small = {"sample": {"size": 1}, "rollout": {"count": 24}, "evaluate": {"questions": "open", "size": 8}}
+        workspace = new_workspace(judge=judged_by(server, concurrency=1), vectorize={"design": design}, **small)
+        finish(list(STAGES)[list(STAGES).index(stage) - 1])
+        calls = count()
+        server.reply = lambda request: default_reply(request) if next(calls) != 1 else error(500, "oops")
+        first, server.requests = finish(stage), []
+        second = finish(stage)
+        assert first.counts.failed and not second.counts.failed and len(server.requests) == 1
+        assert first.key != second.key and finish(stage).cached
 
 
 def test_the_share_of_failed_calls_is_that_of_all_rounds(tmp_path):
