@@ -92,6 +92,11 @@ class VectorSet:
         known = (self.verdict and self.verdict.covers) or self.predicted
         return {kind: known.get(kind, ["markers"]) for kind in self.plans}
 
+    @property
+    def seen(self) -> set[str]:
+        """Content ids of all that it was fitted or tuned on, which no test may include."""
+        return {*self.provenance.sample_ids, *(self.verdict.tuned_on if self.verdict else ())}
+
     def plan_for(self, kind: Kind) -> Plan:
         if kind in self.plans:
             return self.plans[kind]

@@ -39,7 +39,8 @@ def run_build(planned: Planned) -> dict[str, Any]:
                 version = as_task("register", register, build, registry, run_id, folder)
     stages = {stage: done.summary() for stage, done in finished.items()}
     result = version | {"build_key": key, "folder": str(published.folder), "verdict": verdict.to_json()}
-    if planned.outcome and not any(done.counts.failed for done in finished.values()):
+    # What the tally holds now are the failed calls of the gate's comparison.
+    if planned.outcome and not build.tally.failures and not any(done.counts.failed for done in finished.values()):
         placed = [published.folder / file for d in finished.values() for file in (d.stage.output, d.stage.stamp)]
         cached = {stage: replace(done, cached=True).summary() for stage, done in finished.items()}
         again = result | {"stages": cached, "new": False, "changed": None}

@@ -1,7 +1,6 @@
 """Evaluates a vector set that exists already."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +49,6 @@ def evaluate_version(
         with running(build):
             with build.tally.counting():
                 evaluation = as_task("evaluate", evaluate_vectors, build, vector_set, tune)
-            evaluation = _with_inherited(evaluation, vector_set) if tune else evaluation
             version = _register_tuned(build, vector_set, folder, evaluation) if tune else {}
     post_summary(build.config.name, evaluation.verdict, version, f"Tested {link(uri, address)} on {escaped(data)}.")
     return evaluation.verdict.to_json() | version
@@ -63,12 +61,6 @@ def _pinned(vectors: str, root: Path) -> tuple[str, str | None]:
     with open_registry(root) as registry:
         version = registry.resolve(vectors)
         return uri_of(version), registry.link(version)
-
-
-def _with_inherited(evaluation: Evaluation, parent: VectorSet) -> Evaluation:
-    verdict = evaluation.verdict
-    kept = {kind: plan for kind, plan in parent.plans.items() if kind not in verdict.plans}
-    return replace(evaluation, verdict=replace(verdict, plans=verdict.plans | kept, inherited=list(kept)))
 
 
 def _register_tuned(build: Build, parent: VectorSet, folder: Path, evaluation: Evaluation) -> dict[str, Any]:
@@ -93,7 +85,7 @@ def _record(build: Build, folder: Path, source: str, verdict: Verdict) -> dict[s
         if (folder / RECORD).exists()
         else {"params": params, "prompts": dict(build.prompts), "dvc": []}
     )
-    key = digest([verdict.vectors, verdict.plans, STAGE.settings(build), len(build.tally.failures)])
+    key = digest([verdict.to_json(), STAGE.settings(build), len(build.tally.failures)])
     tuned = {"parent": parent.get("key"), "seed": params["seed"], "judge": params["judge"]}
     own = {"name": params["name"], "evaluate": params["evaluate"]}
     return parent | {"key": key, "params": parent["params"] | own, "tuned": tuned}

@@ -16,6 +16,7 @@ from csteer.files import write_atomically
 from csteer.items.records import item_files
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
+from csteer.tasks.guards import build_on
 from csteer.tasks.params import read_params
 from csteer.tasks.stage import Stage
 from csteer.tasks.stages import STAGES
@@ -75,6 +76,12 @@ def _literal(path: str) -> str:
 
 def data_files(build: Build, role: Role) -> list[Path]:
     """The annotations and, of a user's own pictures, those that were drawn. A benchmark's do not change."""
+    guards = build.config.evaluate.guards if role == "evaluate" else []
+    each = [build, *(build_on(build, guard) for guard in guards)]
+    return list(dict.fromkeys(file for one in each for file in _source_files(one, role)))
+
+
+def _source_files(build: Build, role: Role) -> list[Path]:
     source = getattr(build.config, role)
     if not source.path:
         return []

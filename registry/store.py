@@ -20,10 +20,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from csteer.errors import UserError, without_passwords
 from csteer.files import content_digest
+from csteer.registry.alias_lock import alias_lock
 from csteer.registry.connection import as_seen_here, connect, registry_uri, tracking_uri, web_address
 from csteer.registry.versions import NAME, VERSION_FILES, read_record, read_version
 from csteer.verdict.champion import why_not_champion
-from csteer.verdict.words import headline
+from csteer.verdict.words import harms_of, headline
 
 CHAMPION = "champion"
 LOADER = "csteer.registry.pyfunc"  # written into every version, so it can never be renamed
@@ -55,6 +56,7 @@ class Registry:
         aliases = {name: self.aliases(name) for name in {version.name for version in versions}}
         return [
             {"name": version.name, "version": int(version.version), "uri": uri_of(version), "tags": version.tags}
+            | {"date": datetime.fromtimestamp(version.creation_timestamp / 1000).date().isoformat()}
             | {"aliases": [alias for alias, number in aliases[version.name].items() if number == int(version.version)]}
             for version in versions
         ]
@@ -164,7 +166,8 @@ class Registry:
             raise UserError(
                 f"{uri} was not shown to help: {objection}. --force promotes it all the same, and records that"
             )
-        self.crown(version, f"forced, although {objection}" if objection else "by hand")
+        with alias_lock(self.client, version.name):
+            self.crown(version, f"forced, although {objection[:150]}" if objection else "by hand")
         return version
 
     def _files(self, version: ModelVersion) -> ArtifactRepository:
@@ -222,7 +225,10 @@ def _tags(folder: Path) -> dict[str, str]:
         **{name: getattr(provenance, name) for name in ("design", "data_size", "pairs", "modality", "judge")},
         "dataset": record["params"]["sample"]["dataset"],
         "evaluated_on": verdict.dataset,
+        "test_size": verdict.n,
+        "test_set": verdict.test_set or "unknown",
         "verdict": verdict.result,
+        "harm": "yes" if harms_of(verdict) else "none found",
         "baseline": f"{verdict.baseline:.4f}",
         "steered": f"{verdict.steered:.4f}",
         "build_key": record["key"],

@@ -8,6 +8,7 @@ from typing import Any
 
 from csteer.items.item import Item
 from csteer.judge import Case, Grade, raise_if_too_many_failed
+from csteer.judge.offline.judge import can_grade
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, in_shards
 from csteer.vectors import Weights
@@ -24,6 +25,13 @@ def asking(build: Build, weights: Weights) -> Ask:
         return [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
 
     return ask
+
+
+def rough_items(build: Build, items: Sequence[Item]) -> set[str]:
+    """The ids of those that the judge can only score by their words."""
+    if build.config.judge.kind != "offline":
+        return set()
+    return {item.id for item in items if item.kind == "open" and not can_grade(item.question, item.answer, item.rubric)}
 
 
 def reminder_of(build: Build) -> str:

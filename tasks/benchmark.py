@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from csteer.datasets import dataset_named
@@ -12,11 +13,13 @@ from csteer.models.query import make_query
 from csteer.pictures.render import render
 from csteer.scoring.choice import read_choice
 from csteer.scoring.columns import BENCHMARKS, published_rows, table_row
+from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.tasks.stages.evaluate import evaluate_vectors
 from csteer.tasks.stored import build_for
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import scores_by_arm
+from csteer.verdict.trial import without_marks
 
 ROWS = {"no-marks": "no marks", "baseline": "marks only", "steered": "steered"}
 HELD_OUT, ON_TEST = "held out", "picked on test"
@@ -44,7 +47,7 @@ def run_benchmark(
     runs = {}
     for dataset, path in paths.items():  # all data is read before any long work
         if (modality := dataset_named(dataset).modality) and modality in by_modality:
-            source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True}
+            source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True, "guards": []}
             evaluate = build.config.evaluate.model_copy(update=source | ({"size": "all"} if whole else {}))
             on_dataset = build.changed(build.config.model_copy(update={"evaluate": evaluate}))
             runs[dataset] = build_for(on_dataset, by_modality[modality], overrides), by_modality[modality]
@@ -58,16 +61,19 @@ def run_benchmark(
     rows: dict[str, dict[str, list[tuple[str | None, float]]]] = defaultdict(dict)
     verdicts = {}
     for dataset, (run, vector_set) in runs.items():
-        evaluation = evaluate_vectors(run, vector_set, tune=True)
+        evaluation = evaluate_vectors(run, replace(vector_set, verdict=None), tune=True)
         assert evaluation.picked_on_test
         test, everything = evaluation.split.test, evaluation.split.dev + evaluation.split.test
+        unmarked = without_marks(everything, asking(run, vector_set.weights))
         hosted = run.config.api_baseline
         api = {str(hosted.model): _api_scores(run, hosted, everything)} if hosted else {}
         for protocol, items, trial in (
             (HELD_OUT, test, evaluation.held_out),
             (ON_TEST, everything, evaluation.picked_on_test),
         ):
-            arms = {ROWS[arm]: scores for arm, scores in scores_by_arm(trial.outcomes).items() if arm in ROWS}
+            arms = {
+                ROWS[arm]: scores for arm, scores in scores_by_arm(unmarked + trial.outcomes).items() if arm in ROWS
+            }
             for row, scores in (arms | api).items():
                 rows[f"{protocol}: {row}"][dataset] = [(i.category, scores[i.id]) for i in items if i.id in scores]
         verdicts[dataset] = evaluation.verdict.to_json()
@@ -93,7 +99,7 @@ def _api_scores(build: Build, settings: JudgeSettings, items: Sequence[Item]) ->
         )
         for item in items
     )
-    with build.progress(str(settings.model), len(items)) as step:
+    with build.progress(str(settings.model), len(items), "questions") as step:
         replies = ask_api(settings, requests, build.workspace.judge_cache, step)
     answered = [(item, reply) for item, reply in zip(items, replies, strict=True) if reply is not None]
     to_grade = [(item, reply) for item, reply in answered if not item.choices]

@@ -106,8 +106,8 @@ class Build:
         with self.tally.counting(), closing(open_judge(settings, self.prompts, self.workspace.judge_cache)) as judge:
             yield CountedJudge(judge, self.tally)
 
-    def progress(self, label: str, total: int) -> Any:
-        return progress_bar(label, total, self.listener)
+    def progress(self, label: str, total: int, unit: str) -> Any:
+        return progress_bar(label, total, self.listener, unit)
 
     def job(
         self, function: Callable[Concatenate[Any, Any, P], bytes], items: Sequence[Item], *_: P.args, **named: P.kwargs
@@ -117,11 +117,14 @@ class Build:
 
     def run(self, jobs: Sequence[Job], label: str | None = None) -> Iterator[bytes]:
         """With a label, shows a progress bar."""
+        results = run_shards(jobs, self.scratch / "shards", self.runner)
         if label is None:
-            yield from run_shards(jobs, self.scratch / "shards", self.runner, lambda: None)
+            yield from results
             return
-        with self.progress(label, len(jobs)) as step:
-            yield from run_shards(jobs, self.scratch / "shards", self.runner, step)
+        with self.progress(label, sum(len(job.items) for job in jobs), "questions") as step:
+            for job, result in zip(jobs, results, strict=True):
+                step(len(job.items))
+                yield result
 
     def _fastest_dtype(self, model: ModelSettings) -> Any:
         """Remembered per machine, so that a build with nothing to do need not import torch."""

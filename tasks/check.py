@@ -37,7 +37,7 @@ def _check(build: Build, role: Role) -> dict[str, Any]:
         problems = [str(error)]
     views, drawable = {view_key(item): item for item in items}, set()
     undrawn = sorted(set(survey.pictures) - {picture for item in items for picture in item.images})
-    with build.progress(f"check: {role}", len(views) + len(undrawn)) as step:
+    with build.progress(f"check: {role}", len(views) + len(undrawn), "pictures") as step:
         for item in views.values():
             with noting(problems, getattr(config, role).dataset):
                 render(item, config.marks, _seen, config.model.frames)

@@ -50,6 +50,13 @@ class Vectorize(Section):
     learning_rate: float = Field(default=0.02, gt=0)
 
 
+class Guard(Source):
+    name: str = Field(pattern=f"^{NAME}$", max_length=100)
+    dataset: str
+    size: Count | Literal["all"] = "all"
+    margin: float = Field(default=0.05, gt=0, lt=1)  # the loss in score that must be ruled out
+
+
 class Evaluate(Source):
     size: Count | Literal["all"] = 360
     mode: Mode = "decomposed"
@@ -59,6 +66,14 @@ class Evaluate(Source):
     max_tokens: Count = 128
     reminder: str | None = None
     paper_protocol: bool = False
+    guards: list[Guard] = []
+
+    @field_validator("guards")
+    @classmethod
+    def _names_differ(cls, guards: list[Guard]) -> list[Guard]:
+        if len({guard.name for guard in guards}) < len(guards):
+            raise ValueError("two guards have one name; give each its own")
+        return guards
 
     @field_validator("strengths")
     @classmethod

@@ -43,7 +43,7 @@ def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Weights,
     state: dict[str, Any] | None = None
     losses: list[float] = []  # on the held-back part, after each round
     steps = best = 0
-    with build.progress("vectorize", math.ceil(len(batches) / ROUND_STEPS)) as step:
+    with build.progress("vectorize", math.ceil(len(batches) / ROUND_STEPS), "rounds") as step:
         for used, names in in_rounds(batches):
             only = pairing.only(used)
             (result,) = build.run(

@@ -11,12 +11,13 @@ from csteer.models.query import choice_answers
 from csteer.pictures.identity import all_content_ids
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
+from csteer.tasks.guards import guard_items, held_out
 from csteer.tasks.shards import by_picture
 from csteer.tasks.stages.evaluate import grid_for, require_regions
 from csteer.verdict.split import split_items
 from csteer.verdict.trial import by_kind
 
-TEST_ARMS = 5  # that the model answers in: no marks, baseline, steered, random, reminder
+TEST_ARMS = 6  # of an open question: baseline, steered, random, reminder, and the first two with the labels moved
 
 
 def preflight(build: Build, download: bool = True, call_judges: bool = True) -> dict[str, Any]:
@@ -43,6 +44,8 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
         gradings = 0 if dataset_named(config.evaluate.dataset).only_choices else None
     else:
         gradings = _check_evaluation(build, sample or [], evaluation, outlook)
+    for_guards = _check_guards(build, sample or [], download, downloads)
+    gradings = None if gradings is None or for_guards is None else gradings + for_guards
 
     calls = [(config.judge, rollouts), (config.rewrite, rewrites), (config.judge, gradings)]
     paid = [(settings, count) for settings, count in calls if settings.kind == "openai" and count != 0]
@@ -60,6 +63,19 @@ def check_evaluation_settings(build: Build) -> None:
     for kind in by_kind(items):
         site_groups(build.config.evaluate.mode, kind)
     choice_answers(max((item.choices for item in items), key=len), build.checkpoint.settings.choices or "text")
+
+
+def _check_guards(build: Build, sample: list[Item], download: bool, downloads: list[str]) -> int | None:
+    """Returns how many answers the judge grades at most, if that is known."""
+    gradings, missing = 0, []
+    for guard in build.config.evaluate.guards:
+        try:
+            items = held_out(guard, guard_items(build, guard, download), all_content_ids(sample))
+            gradings += 2 * sum(item.kind == "open" for item in items)
+        except NeedsDownload as needed:
+            missing.append(str(needed))
+    downloads += missing
+    return None if missing else gradings
 
 
 def _check_layers(build: Build, section: str) -> None:
@@ -87,4 +103,4 @@ def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlo
     outlook["evaluate"] = {"dev": len(split.dev), "test": len(split.test), "dropped": split.dropped}
     dev, test = (len(by_kind(side).get("open", ())) for side in (split.dev, split.test))
     arms = 1 + len(settings.strengths) if is_fitted else sum(1 + len(cells) for cells in grid_for(build, None, "open"))
-    return dev * arms + test * TEST_ARMS + settings.paper_protocol * (dev + test) * (arms + 1)
+    return dev * arms + test * TEST_ARMS + settings.paper_protocol * (dev + test) * arms

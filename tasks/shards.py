@@ -84,7 +84,7 @@ def local_runner(prefixes: Path | None) -> Runner:
     return lambda jobs: ((place, job.run(prefixes)) for place, job in enumerate(jobs))
 
 
-def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner, step: Callable[[], None]) -> Iterator[bytes]:
+def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner) -> Iterator[bytes]:
     """Each job's result, in order, as soon as it is there."""
     files = [folder / job.key for job in jobs]
     missing = [place for place, file in enumerate(files) if read_checked(file) is None]
@@ -93,7 +93,6 @@ def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner, step: Callable
         while (result := read_checked(file)) is None:
             place, arrived = next(arriving)
             write_checked(files[missing[place]], arrived)
-        step()
         yield result
 
 

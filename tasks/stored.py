@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from csteer.errors import UserError
+from csteer.answering.rule import steers_item
+from csteer.items.item import Item
+from csteer.models.folder import folder_revision
+from csteer.pictures.identity import side_key
 from csteer.pictures.overlay import MarkStyle
-from csteer.tasks.asking import asking
+from csteer.tasks.asking import asking, rough_items
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet
-from csteer.verdict.arms import main_arms, scores_by_arm
-from csteer.verdict.split import split_items
-from csteer.verdict.statistics import compare
+from csteer.verdict.arms import main_arms, scores_by_arm, steering_only
+from csteer.verdict.challenge import outcome_of, uncompared, why_no_stand_in
+from csteer.verdict.parts import Paired
+from csteer.verdict.split import split_items, unseen
 from csteer.verdict.trial import by_kind
-
-
-class Incomparable(UserError):
-    """Two vector sets cannot be asked the same questions."""
+from csteer.verdict.words import KINDS
 
 
 def build_for(build: Build, vector_set: VectorSet, overrides: Sequence[str] = ()) -> Build:
@@ -42,22 +45,45 @@ def shows_as_built(build: Build, vector_set: VectorSet) -> bool:
 
 
 def compare_vector_sets(build: Build, first: VectorSet, second: VectorSet) -> dict[str, Any]:
-    """Both under their own Plans, on the test Items that neither was built from. `after` is the second."""
-    items = build.items("evaluate")
-    try:
-        split = split_items(items, {*first.provenance.sample_ids, *second.provenance.sample_ids})
-        for vector_set in (first, second):
-            assert build_for(build, vector_set).checkpoint
-            for item in split.test:
-                vector_set.check_modality(item.modality)
-                vector_set.plan_for(item.kind)
-    except UserError as error:
-        raise Incomparable(str(error)) from error
+    """Both as users get them, on the test Items that neither has seen. `after` is the second."""
+    sampled = {*first.provenance.sample_ids, *second.provenance.sample_ids}
+    split = split_items(build.items("evaluate"), sampled, first.seen | second.seen)
+    for vector_set in (first, second):
+        for item in split.test:
+            vector_set.check_modality(item.modality)
+            vector_set.plan_for(item.kind)
+    paired = _paired(build, first, second, split.test)
+    return asdict(paired.compare(split.test)) | {"dropped": split.dropped, "needs_judge": len(paired.rough)}
+
+
+def challenge(build: Build, champion: VectorSet, challenger: VectorSet, holder: int) -> tuple[bool, str]:
+    """Whether the challenger wins, and why. `holder` is the champion's number. An error decides nothing."""
+    champion = _on_this_copy(build, champion)
+    if why := why_no_stand_in(champion, challenger):
+        return False, f"version {holder}, the champion, {why}"
+    own_test = split_items(build.items("evaluate"), challenger.seen).test
+    if not (test := unseen(own_test, champion.seen)):
+        return False, f"version {holder}, the champion, was made from every test question here"
+    if kind := uncompared(champion, challenger, by_kind(test)):
+        return False, f"no {KINDS[kind]} question here is new to both it and version {holder}, which answers them"
+    return outcome_of(_paired(build, champion, challenger, test), test, holder)
+
+
+def _on_this_copy(build: Build, vector_set: VectorSet) -> VectorSet:
+    """A teammate keeps the same local model in another folder, and release 0.1.0 hashed more of its files."""
+    made_for, own = vector_set.provenance.model, build.checkpoint.settings
+    if not own.is_local or folder_revision(Path(own.id), made_for.revision) != made_for.revision:
+        return vector_set
+    model = replace(made_for, id=build.config.model.id, revision=own.revision)
+    return replace(vector_set, provenance=replace(vector_set.provenance, model=model))
+
+
+def _paired(build: Build, first: VectorSet, second: VectorSet, test: Sequence[Item]) -> Paired:
     scores = []
     for vector_set in (first, second):
-        ask = asking(build_for(build, vector_set), vector_set.weights)
+        ask = steering_only(partial(steers_item, vector_set), asking(build_for(build, vector_set), vector_set.weights))
         # In the arms of an evaluation, whose finished shards then serve again.
-        kinds = by_kind(split.test).items()
-        outcomes = [o for kind, asked in kinds for o in ask(asked, main_arms(vector_set.plan_for(kind)))]
+        kinds = by_kind(test).items()
+        outcomes = [o for kind, asked in kinds for o in ask(asked, main_arms(vector_set.plans.get(kind, ())))]
         scores.append(scores_by_arm(outcomes).get("steered", {}))
-    return asdict(compare(scores[0], scores[1], split.clusters)) | {"dropped": split.dropped}
+    return Paired(scores[0], scores[1], {item.id: side_key(item) for item in test}, rough_items(build, test))

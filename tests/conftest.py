@@ -8,7 +8,7 @@ import pytest
 import csteer  # noqa: F401  (turns telemetry off before any library loads)
 from tests.servers import free_port, serving
 from tests.shared_data import needs_data
-from tests.workspaces import Workspace
+from tests.workspaces import Workspace, write_dataset
 
 FAMILIES = [
     "smolvlm",
@@ -80,5 +80,18 @@ def new_workspace(tmp_path_factory, tiny_model, prefect_server):
 def built(new_workspace):
     """A workspace after one plain build. Copy it before changing it."""
     workspace = new_workspace()
+    workspace.first = workspace.json("build")
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def crowned(new_workspace, tmp_path_factory):
+    """Version 1 is fitted to a dataset that a tiny model can learn. Copy it before changing it."""
+    sample, evaluate = (write_dataset(tmp_path_factory.mktemp("own"), size, seed) for seed, size in ((1, 5), (2, 30)))
+    workspace = new_workspace(
+        sample=sample,
+        evaluate=evaluate,
+        vectorize={"design": "fitted", "steps": 160, "learning_rate": 0.03, "layers": [0, 1, 2, 3]},
+    )
     workspace.first = workspace.json("build")
     return workspace

@@ -49,7 +49,7 @@ def printable(text: str) -> str:
 
 def print_verdict(stored: dict[str, Any]) -> None:
     from csteer.verdict.record import Verdict
-    from csteer.verdict.words import headline, interval_text, remarks
+    from csteer.verdict.words import RESULTS, guard_status, headline, interval_text, named_parts, remarks
 
     verdict = Verdict.from_json(stored)
     print(f"\n{headline(verdict)}\n")
@@ -64,17 +64,29 @@ def print_verdict(stored: dict[str, Any]) -> None:
             for name, arm in verdict.arms.items()
         ]
     )
-    print("", *remarks(verdict), sep="\n")
+    rows: list[tuple[str, Any, str]] = [(name, part, RESULTS[part.result]) for name, part in named_parts(verdict)]
+    rows += [(f"guard {name}", guard, guard_status(guard)) for name, guard in verdict.guards.items()]
+    if rows:
+        print()
+        print_table(
+            [
+                {"questions": name, "n": row.n, "baseline": f"{row.baseline:.1%}", "steered": f"{row.steered:.1%}"}
+                | {"gain, 95% interval": interval_text(row.interval), "result": result}
+                for name, row, result in rows
+            ]
+        )
+    print("", *map(printable, remarks(verdict)), sep="\n")
 
 
 def print_registration(result: Mapping[str, Any]) -> None:
     from csteer.registry.words import registration_text
 
-    print(registration_text(result))
+    print(printable(registration_text(result)))
 
 
 def prepare_flow(overrides: list[str] | None) -> "Build":
     """Call it before Prefect is imported, which takes seconds and would store a secret typed into --set."""
+    print("Checking the settings, the model and the data", file=sys.stderr)  # before any slow import
     from csteer.tasks.build import Build
 
     # Its logs still reach its UI, and we print the errors ourselves.

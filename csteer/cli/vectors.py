@@ -8,7 +8,8 @@ import typer
 from csteer.cli.common import AsJson, Overrides, VectorsArgument, print_json, print_table, print_verdict
 
 app = typer.Typer(help="Find, compare, promote and move registered vector sets.", no_args_is_help=True)
-LISTED = ("design", "model", "modality", "data_size", "evaluated_on", "baseline", "steered", "verdict")
+LISTED = ("design", "model", "modality", "data_size", "evaluated_on", "test_set", "test_size")
+SCORES = ("baseline", "steered", "verdict", "harm")
 
 
 @app.command("list")
@@ -29,10 +30,13 @@ def list_versions(
     elif versions:
         print_table(
             [
-                {"uri": v["uri"], "aliases": ", ".join(v["aliases"])} | {tag: v["tags"][tag] for tag in LISTED}
+                {"uri": v["uri"], "aliases": ", ".join(v["aliases"]), "date": v["date"]}
+                | {tag: v["tags"].get(tag, "unknown") for tag in (*LISTED, *SCORES)}
                 for v in versions
             ]
         )
+        if len(versions) > 1:
+            print("\nScores compare only within one test_set; `csteer vectors compare` asks two the same questions.")
     else:
         print("No vectors are registered here; `csteer build` makes some.")
 
@@ -85,6 +89,8 @@ def compare(
         f"{second} {result['after']:.1%} ({points(result['after'] - result['before'])} points, 95% interval "
         f"{interval_text(result['interval'])}; {result['won']} won, {result['lost']} lost)."
     )
+    if result["needs_judge"]:
+        print(f"Free descriptions, which cannot show a gain without a model judge: {result['needs_judge']}.")
 
 
 @app.command()

@@ -44,12 +44,12 @@ def build(
     as_json: AsJson = False,
 ) -> None:
     """Build, evaluate and register a vector set."""
+    opened = prepare_flow(overrides)
     from csteer.flows.planned import Planned
     from csteer.tasks.preflight import preflight
+    from csteer.verdict.champion import next_step
     from csteer.verdict.record import Verdict
-    from csteer.verdict.words import next_step
 
-    opened = prepare_flow(overrides)
     if dry_run:
         outlook = preflight(opened, download=False)
         return print_json(outlook) if as_json else _print_outlook(outlook)

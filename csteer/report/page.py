@@ -5,18 +5,20 @@ import io
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from csteer.items.item import Item
 from csteer.pictures.view import View
 from csteer.provenance import Provenance
-from csteer.report import plots
+from csteer.report import glossary, plots
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
+from csteer.verdict.champion import why_not_champion
 from csteer.verdict.record import SweptCell, Verdict
 
 EXAMPLES = 4  # of fixed answers, and of broken ones
@@ -26,6 +28,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def report_page(
+    name: str,
     verdict: Verdict,
     provenance: Provenance,
     test: Sequence[Item],
@@ -34,33 +37,63 @@ def report_page(
     scores: Rows,
     rewrites: Rows,
 ) -> str:
-    pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    loader = FileSystemLoader(Path(__file__).parent)
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters |= {"points": words.points, "interval": words.interval_text, "percent": "{:.1%}".format}
+    pages.filters["counted"] = words.counted
     graded = [row["score"] for row in scores if row["score"] is not None]
     one_per_item = list({row["item"]: row for row in rewrites}.values())
-    return pages.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+    return pages.get_template("page.html").render(
+        name=name,
+        today=date.today().isoformat(),
+        tested_on=_tested_on(verdict),
         verdict=verdict,
         provenance=provenance,
+        glossary=glossary,
+        kinds=words.KINDS,
         headline=words.headline(verdict),
-        remarks=words.remarks(verdict),
-        arms_plot=_data_url(plots.arms(verdict), "png"),
+        objection=why_not_champion(verdict, provenance.design),
+        findings=words.findings(verdict),
+        plans=words.plans(verdict),
+        left_out=words.left_out(verdict),
+        place=_scale(verdict),
+        slices=[(title, part, words.RESULTS[part.result]) for title, part in words.named_parts(verdict)],
+        guards=[(title, guard, words.guard_status(guard)) for title, guard in verdict.guards.items()],
+        sites=list(dict.fromkeys(edit.site for plan in verdict.plans.values() for edit in plan)),
         heat_maps=_heat_maps(verdict.sweep),
-        examples={name: _examples(test, outcomes, show, sign) for name, sign in (("Fixed", 1), ("Broken", -1))},
+        examples=[
+            ("Fixed", verdict.won, _examples(test, outcomes, show, 1)),
+            ("Broken", verdict.lost, _examples(test, outcomes, show, -1)),
+        ],
         histogram=graded and _data_url(plots.score_histogram(graded), "png"),
         rollouts={"scored": len(graded), "unscored": len(scores) - len(graded), "rewritten": len(rewrites)},
         rewrites=[(row["score"], *_changes(row["text"], row["rewrite"])) for row in one_per_item[:REWRITES]],
     )
 
 
+def _tested_on(verdict: Verdict) -> str:
+    if verdict.data_file:
+        return f"questions from {verdict.data_file} ({verdict.dataset})"
+    return f"the {verdict.dataset} dataset"
+
+
+def _scale(verdict: Verdict) -> Callable[[float], float]:
+    """From a gain to its place on a bar, in percent. All bars share it, with zero in the middle."""
+    rows: list[Any] = [*verdict.arms.values(), *verdict.guards.values(), *(p for _, p in words.named_parts(verdict))]
+    reach = max([0.05, *(abs(end) for row in rows for end in row.interval)])
+    return lambda gain: round(50 + 47 * gain / reach, 1)
+
+
 def _heat_maps(sweep: Sequence[SweptCell]) -> list[dict[str, Any]]:
     maps: dict[str, dict[str, Any]] = {}
     largest = max([0.05, *(abs(row.gain or 0) for row in sweep)])
     for row in sweep:
-        title = f"{' + '.join(row.sites)} ({row.kind})"
-        table = maps.setdefault(title, {"title": title, "cells": {}, "n": 0})
+        title = f"{' + '.join(row.sites)} ({words.KINDS[row.kind]} questions)"
+        table = maps.setdefault(title, {"title": title, "rows": {}, "strengths": [], "n": 0})
         gain = row.gain or 0
         shade = f"rgba({'31,99,181' if gain > 0 else '200,85,27'},{0.6 * abs(gain) / largest:.2f})"
-        table["cells"].setdefault(row.strength, {})[", ".join(map(str, row.layers))] = {**vars(row), "shade": shade}
+        table["rows"].setdefault(row.layers, {})[row.strength] = {**vars(row), "shade": shade}
+        table["strengths"] = sorted({*table["strengths"], row.strength})
         table["n"] = max(table["n"], row.n)
     return list(maps.values())
 

@@ -16,21 +16,8 @@ BLUE, GREY, ORANGE = "#1f63b5", "#7a828c", "#c8551b"
 GAIN = "points over the baseline, with 95% interval"
 
 
-def arms(verdict: Verdict) -> bytes:
-    shown = {name: arm for name, arm in verdict.arms.items() if name != "baseline"}
-    figure = Figure((7.5, 0.9 + 0.36 * len(shown)), layout="constrained")
-    axes = _plain(figure.subplots())
-    for row, (name, arm) in enumerate(shown.items()):
-        color = BLUE if name == "steered" else GREY
-        axes.plot(100 * np.array(arm.interval), [row, row], color=color, linewidth=2.5)
-        axes.plot(100 * arm.gain, row, "o", color=color, markersize=8)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set(yticks=range(len(shown)), yticklabels=list(shown), ylim=(len(shown) - 0.5, -0.5), xlabel=GAIN)
-    return _png(figure)
-
-
 def score_histogram(scores: Sequence[float]) -> bytes:
-    figure = Figure((7.5, 2.2), layout="constrained")
+    figure = Figure((4.5, 2.0), layout="constrained")
     axes = _plain(figure.subplots())
     axes.hist(scores, bins=np.linspace(-0.05, 1.05, 12).tolist(), color=BLUE, edgecolor="white")
     axes.set(xlabel="the judge's score", ylabel="rollouts")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from csteer.errors import UserError
 from csteer.items.item import Item
@@ -40,6 +40,17 @@ class Outcome:
 
 # Asks every Item in every arm. The arms of one call share their batches.
 Ask = Callable[[Sequence[Item], Sequence[Arm]], list[Outcome]]
+
+
+def steering_only(steers: Callable[[Item], bool], ask: Ask) -> Ask:
+    """Asks the other Items plain in every arm, as users would be answered."""
+
+    def as_served(items: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
+        steered, plain = [item for item in items if steers(item)], [item for item in items if not steers(item)]
+        outcomes = ask(steered, arms) if steered else []
+        return outcomes + (ask(plain, [replace(arm, plan=()) for arm in arms]) if plain else [])
+
+    return as_served
 
 
 def scores_by_arm(outcomes: Iterable[Outcome]) -> dict[str, dict[str, float]]:

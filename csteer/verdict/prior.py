@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize, special
 
 from csteer.items.item import Item
 from csteer.models.query import ChoiceStyle, choice_answers
@@ -23,6 +22,8 @@ def with_prior(dev: Answered, test: Answered, style: ChoiceStyle) -> list[Outcom
 
 
 def _fit(dev: Answered, style: ChoiceStyle) -> dict[str, float]:
+    from scipy import optimize, special  # slow to import
+
     names = sorted({name for item, _ in dev for name in choice_answers(item.choices, style)})
     if not names:
         return {}

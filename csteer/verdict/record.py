@@ -39,6 +39,35 @@ class Part:
     n: int
     baseline: float
     steered: float
+    interval: Interval | None = optional()  # release 0.1.0 stored none of these
+    result: Result | None = optional()
+    pictures: int = optional(int)
+    needs_judge: int = optional(int)  # questions that the offline judge could only score by their words
+    harms: list[str] = optional(list)  # of a kind's Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardResult:
+    n: int
+    baseline: float
+    steered: float
+    interval: Interval
+    result: Result
+    passed: bool
+    margin: float
+    steered_questions: int
+    needed: int | None  # questions that would rule out a loss beyond the margin; None if done, or if none would
+    needs_judge: int  # changed answers that the offline judge could only score by their words
+    dropped: int
+    harms: list[str]
+
+
+@dataclass(frozen=True)
+class Referring:
+    n: int
+    gain: float
+    moved_gain: float  # with the labels in the text moved to other regions
+    interval: Interval  # of the first gain minus the second
 
 
 @dataclass(frozen=True)
@@ -80,6 +109,11 @@ class Verdict(JsonRecord):
     unscored: int
     arms: dict[str, ArmScore]
     by_category: dict[str, Part]
+    by_kind: dict[Kind, Part] = optional(dict)  # an inherited Plan brings its own along
+    guards: dict[str, GuardResult] = optional(dict)
+    referring: Referring | None = optional()
+    needs_judge: int = optional(int)
+    dropped_for: dict[str, int] = optional(dict)  # by what they share a picture with: sample, tuning or test
     sweep: list[SweptCell]
     dataset: str = ""
     vectors: str = ""  # their digest
@@ -87,3 +121,15 @@ class Verdict(JsonRecord):
     picked_on_test: PickedOnTest | None = optional()
     covers: Coverage = optional(dict)  # only such questions are steered for users
     inherited: list[Kind] = optional(list)  # kinds whose Plan is an earlier version's
+    data_file: str = optional(str)  # the name of the dataset's file or folder
+    test_set: str = optional(str)  # a digest of the test questions
+    tuned_on: list[str] = optional(list)  # content ids of all that these Plans were chosen on
+
+    def part_for(self, kind: Kind) -> Part | None:
+        """The verdict on one Plan. Release 0.1.0 pooled the kinds, and its offline grades are no evidence."""
+        if self.test_set or self.by_kind:
+            return self.by_kind.get(kind)
+        if self.plans.keys() - self.inherited != {kind} or self.judge == "offline":
+            return None
+        harms = [f"its score fell from {self.baseline:.1%} to {self.steered:.1%}"] if self.result == "hurts" else []
+        return Part(self.n, self.baseline, self.steered, self.interval, self.result, self.pictures, harms=harms)

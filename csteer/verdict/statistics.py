@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from csteer.errors import UserError
 from csteer.verdict.record import Interval, Result
@@ -14,7 +13,8 @@ from csteer.verdict.record import Interval, Result
 RESAMPLES = 9999
 FEWEST_CHANGED = 6  # five pictures all change for the better by luck more often than 2.5% of the time
 PLAUSIBLE_GAIN = 0.05
-POWER_Z = 1.96 + 0.84  # a 95% interval, 80% power
+Z = 1.96  # a 95% interval
+POWER_Z = Z + 0.84  # and 80% power
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,23 @@ class Comparison:
     needed: int  # questions that would show a plausible gain
 
 
-def compare(before: Mapping[str, float], after: Mapping[str, float], clusters: Mapping[str, str]) -> Comparison:
-    """Compares on the Items that have a score in both."""
+def compare(
+    before: Mapping[str, float], after: Mapping[str, float], clusters: Mapping[str, str], widest: float = 1.0
+) -> Comparison:
+    """Compares on the Items that have a score in both. `widest` is the largest difference possible."""
     changes = {item: after[item] - before[item] for item in before if item in after}
     if not changes:
         raise UserError("no test question has a score in both arms; check the judge, or raise evaluate.size")
     sums, sizes = _by_cluster(changes, clusters)
     low, high, error = _bootstrap(sums, sizes)
+    n = len(changes)
+    independent = len(sums) if len(sums) < FEWEST_CHANGED else n
+    gain = float(sums.sum()) / n
+    reach = _least_reach(float(np.square(sums - gain * sizes).sum()) / n, independent)
+    low, high = round(max(-widest, min(low, gain - reach)), 9), round(min(widest, max(high, gain + reach)), 9)
     if np.count_nonzero(sums) < FEWEST_CHANGED:
         low, high = min(low, 0.0), max(high, 0.0)
-    n = len(changes)
     # Where little changed the error looks small, but a real gain would change at least twice its size in answers.
-    independent = len(sums) if len(sums) < FEWEST_CHANGED else n
     error = max(error, math.sqrt(2 * PLAUSIBLE_GAIN / independent))
     return Comparison(
         result="helps" if low > 0 else "hurts" if high < 0 else "no-effect-shown",
@@ -56,6 +61,25 @@ def compare(before: Mapping[str, float], after: Mapping[str, float], clusters: M
     )
 
 
+def questions_to_rule_out(found: Comparison, margin: float) -> int | None:
+    """How many would rule out a loss beyond `margin`, if gain and noise stay as they are. None if it is that large."""
+    gain = found.after - found.before
+    room, reach = margin + min(gain, 0.0), gain - found.interval[0]
+    if room < 1e-9:
+        return None
+    changed = (found.won + found.lost) / found.n
+    # Noise falls with the root of the count; where nothing changed, the interval falls with the count itself.
+    needed = found.n * (reach / room) ** 2 if changed and found.pictures >= FEWEST_CHANGED else found.n + 1
+    while _least_reach(changed, needed) > room:
+        needed *= 1.02
+    return max(math.ceil(needed), found.n + 1)
+
+
+def _least_reach(variance: float, count: float) -> float:
+    """Half the width of Wilson's interval. Resampling sees no noise where changes cancel, or where there are none."""
+    return Z * math.sqrt(count * variance + Z**2) / (count + Z**2)
+
+
 def _by_cluster(values: Mapping[str, float], clusters: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
     grouped = defaultdict(list)
     for item, value in values.items():
@@ -66,6 +90,8 @@ def _by_cluster(values: Mapping[str, float], clusters: Mapping[str, str]) -> tup
 
 def _bootstrap(sums: np.ndarray, sizes: np.ndarray) -> tuple[float, float, float]:
     """The interval's ends and the standard error."""
+    from scipy import stats  # it takes a second, which commands that only read verdicts should not pay
+
     count = len(sums)
     if count == 1:
         return -1.0, 1.0, 0.0

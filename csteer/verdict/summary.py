@@ -1,31 +1,34 @@
 """From a Trial to its Verdict."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from statistics import fmean
 
-from csteer.items.item import Item
+from csteer.items.item import Item, Kind
 from csteer.verdict.arms import CONTROLS, Outcome, scores_by_arm
+from csteer.verdict.coverage import coverage_of
+from csteer.verdict.harm import FAULTY, falls, rising_faults
+from csteer.verdict.parts import Paired
 from csteer.verdict.record import ArmScore, Part, PickedOnTest, Verdict
+from csteer.verdict.referring import referring
 from csteer.verdict.split import Split
 from csteer.verdict.statistics import compare
-from csteer.verdict.trial import Trial
+from csteer.verdict.trial import Trial, by_kind
 
 
-def summarize(trial: Trial, split: Split) -> Verdict:
+def summarize(trial: Trial, split: Split, rough: Set[str] = frozenset()) -> Verdict:
+    """`rough` are the Items that the judge could only score by their words."""
     scores = scores_by_arm(trial.outcomes)
-    baseline, steered = scores.get("baseline", {}), scores.get("steered", {})
-    main = compare(baseline, steered, split.clusters)
+    paired = Paired(scores.get("baseline", {}), scores.get("steered", {}), split.clusters, rough)
+    main, scored = paired.compare(split.test), paired.scored(split.test)
+    sound = {item: score for item, score in paired.after.items() if item not in rough} or paired.after
     open_items = {item.id for item in split.test if item.kind == "open"}
-    arms: dict[str, ArmScore] = {}
-    for name in ("no-marks", "baseline", "steered", *CONTROLS):
-        if scores.get(name, {}).keys() & baseline.keys():
-            paired = compare(baseline, scores[name], split.clusters)
-            faults = (
-                _faults([o for o in trial.outcomes if o.arm == name and o.item in open_items]) if open_items else {}
-            )
-            gain = paired.after - paired.before
-            arms[name] = ArmScore(paired.n, paired.after, gain, paired.interval, paired.won, paired.lost, **faults)
+    answers = [outcome for outcome in trial.outcomes if outcome.item in open_items]
+    arms = {
+        name: _arm_score(name, scores, answers, split)
+        for name in ("baseline", "steered", *CONTROLS)
+        if scores.get(name, {}).keys() & paired.before.keys()
+    }
     return Verdict(
         result=main.result,
         n=main.n,
@@ -33,7 +36,7 @@ def summarize(trial: Trial, split: Split) -> Verdict:
         steered=main.after,
         interval=main.interval,
         controls={name: arms[name].score if name in arms else None for name in CONTROLS},
-        not_above=[name for name in CONTROLS if name in arms and not _is_above(steered, scores[name])],
+        not_above=[name for name in CONTROLS if name in arms and not _is_above(sound, scores[name])],
         plan=next(iter(trial.plans.values())),
         plans=trial.plans,
         won=main.won,
@@ -44,7 +47,12 @@ def summarize(trial: Trial, split: Split) -> Verdict:
         dropped=split.dropped,
         unscored=sum(outcome.score is None for outcome in trial.outcomes),
         arms=arms,
-        by_category=_by_category(split.test, baseline, steered),
+        by_category=paired.parts(scored, lambda item: item.category),
+        by_kind={kind: _kind_part(kind, items, paired, answers) for kind, items in by_kind(scored).items()},
+        covers={kind: [] for kind in trial.plans} | coverage_of(scored),
+        referring=referring(scores | scores_by_arm(trial.moved), split.clusters),
+        needs_judge=sum(item.id in rough for item in scored),
+        dropped_for=split.dropped_for,
         sweep=trial.sweep,
     )
 
@@ -56,31 +64,23 @@ def summarize_picked_on_test(trial: Trial) -> PickedOnTest:
     return PickedOnTest(n=len(both), plans=trial.plans, **means)
 
 
-def is_repeating(text: str) -> bool:
-    """Some run of four words comes three times or more and makes up, with the like, most of the text."""
-    words = text.split()
-    runs = Counter(zip(words, words[1:], words[2:], words[3:], strict=False))
-    return 2 * sum(count for count in runs.values() if count >= 3) > runs.total()
-
-
 def _is_above(steered: Mapping[str, float], control: Mapping[str, float]) -> bool:
     return sum(score - control[item] for item, score in steered.items() if item in control) > 1e-9
 
 
-def _faults(outcomes: Sequence[Outcome]) -> dict[str, int]:
-    return {
-        "empty": sum(not outcome.answer for outcome in outcomes),
-        "cut_off": sum(outcome.cut_off for outcome in outcomes),
-        "repeating": sum(is_repeating(outcome.answer) for outcome in outcomes),
-    }
+def _arm_score(
+    name: str, scores: Mapping[str, Mapping[str, float]], answers: Sequence[Outcome], split: Split
+) -> ArmScore:
+    found = compare(scores["baseline"], scores[name], split.clusters)
+    own = [outcome for outcome in answers if outcome.arm == name]
+    faults = {fault: sum(map(is_faulty, own)) for fault, is_faulty in FAULTY.items()} if answers else {}
+    interval = (0.0, 0.0) if name == "baseline" else found.interval
+    return ArmScore(found.n, found.after, found.after - found.before, interval, found.won, found.lost, **faults)
 
 
-def _by_category(items: Sequence[Item], baseline: Mapping[str, float], steered: Mapping[str, float]) -> dict[str, Part]:
-    groups: dict[str, list[str]] = {}
-    for item in items:
-        if item.category and item.id in baseline and item.id in steered:
-            groups.setdefault(item.category, []).append(item.id)
-    return {
-        name: Part(len(ids), fmean(baseline[i] for i in ids), fmean(steered[i] for i in ids))
-        for name, ids in sorted(groups.items())
-    }
+def _kind_part(kind: Kind, items: Sequence[Item], paired: Paired, answers: Sequence[Outcome]) -> Part:
+    harms = falls(paired, items)
+    if kind == "open":
+        before, after = ([outcome for outcome in answers if outcome.arm == arm] for arm in ("baseline", "steered"))
+        harms += rising_faults(before, after, paired.clusters)
+    return replace(paired.part(items), harms=harms)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from csteer.items.item import Item, Kind
 from csteer.models.query import ChoiceStyle
 from csteer.plan import Plan
-from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Ask, Outcome, main_arms
+from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Arm, Ask, Outcome, main_arms
 from csteer.verdict.prior import with_prior
 from csteer.verdict.record import SweptCell
+from csteer.verdict.referring import with_moved_labels
 from csteer.verdict.split import Split
 from csteer.verdict.tuning import Grid, tune
 
@@ -18,6 +19,7 @@ class Trial:
     plans: dict[Kind, Plan] = field(default_factory=dict)
     sweep: list[SweptCell] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # on test
+    moved: list[Outcome] = field(default_factory=list)  # on its open questions, with the labels moved
 
 
 def by_kind(items: Sequence[Item]) -> dict[Kind, list[Item]]:
@@ -44,7 +46,9 @@ def run_trial(
         outcomes = ask(test, main_arms(plan))
         if kind == "choices":
             outcomes += with_prior(_baseline(dev, on_dev), _baseline(test, outcomes), style)
-        trial.outcomes += outcomes + ask(test, [REMINDER]) + ask(with_plain_picture(test), [NO_MARKS])
+        trial.outcomes += outcomes + ask(test, [REMINDER])
+        if kind == "open" and (moved := with_moved_labels(test)):
+            trial.moved = ask(moved, [Arm("moved-baseline"), Arm("moved-steered", plan)])
     if "choices" in trial.plans:  # a prior leaves open answers as they are
         trial.outcomes += [replace(o, arm="prior") for o in trial.outcomes if o.arm == "baseline" and not o.log_probs]
     return trial
@@ -56,12 +60,14 @@ def pick_on_all(items: Sequence[Item], ask: Ask, grid: Callable[[Kind], Grid]) -
     for kind, asked in by_kind(items).items():
         tuned = tune(grid(kind), asked, ask, prune=False)
         trial.plans[kind] = tuned.plan
-        trial.outcomes += tuned.outcomes + ask(with_plain_picture(asked), [NO_MARKS])
+        trial.outcomes += tuned.outcomes
     return trial
 
 
-def with_plain_picture(items: Sequence[Item]) -> list[Item]:
-    return [item for item in items if (item.regions or item.marked) and item.without_marks()]
+def without_marks(items: Sequence[Item], ask: Ask) -> list[Outcome]:
+    """The `no-marks` arm. It costs a second look at every picture, and decides nothing."""
+    plain = [item for item in items if (item.regions or item.marked) and item.without_marks()]
+    return [outcome for asked in by_kind(plain).values() for outcome in ask(asked, [NO_MARKS])]
 
 
 def _baseline(items: Sequence[Item], outcomes: Sequence[Outcome]) -> list[tuple[Item, Outcome]]:

@@ -1,14 +1,21 @@
 """A verdict in plain words."""
 
 from csteer.plan import describe_plan
-from csteer.verdict.record import Interval, Verdict
+from csteer.verdict.record import GuardResult, Interval, Part, Referring, Verdict
 
+KINDS = {"choices": "choice", "open": "open"}
+RESULTS = {"helps": "helps", "hurts": "hurts", "no-effect-shown": "no effect shown", None: "-"}
 _OPENINGS = {"helps": "The vectors help", "hurts": "The vectors hurt", "no-effect-shown": "No effect was shown"}
 _CONTROLS = {
     "random": "random vectors",
     "prior": "a fixed lean towards some answers",
     "reminder": "a reminder in the prompt",
 }
+_SHARED_WITH = {"sample": "the sample", "tuning": "those that a Plan was chosen on", "test": "a test question"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def points(share: float) -> str:
@@ -19,52 +26,131 @@ def interval_text(interval: Interval) -> str:
     return f"{points(interval[0])} to {points(interval[1])}"
 
 
+def harms_of(verdict: Verdict) -> list[str]:
+    """What clearly got worse under any of its Plans."""
+    by_plan = [harm for part in verdict.by_kind.values() for harm in part.harms]
+    return by_plan or [
+        f'the category "{name}" fell from {part.baseline:.1%} to {part.steered:.1%}'
+        for name, part in verdict.by_category.items()
+        if part.result == "hurts"
+    ]
+
+
 def headline(verdict: Verdict) -> str:
+    opening = _OPENINGS[verdict.result]
+    if verdict.needs_judge == verdict.n and verdict.result != "hurts":
+        opening = "A model judge is needed to tell whether the vectors help"
+    elif harms_of(verdict) and verdict.result != "hurts":
+        opening = f"{'The total rose' if verdict.result == 'helps' else 'No gain was shown'}, and the vectors do harm"
     return (
-        f"{_OPENINGS[verdict.result]}: on {verdict.n} held-out questions the score went from "
+        f"{opening}: on {counted(verdict.n, 'held-out question')} the score went from "
         f"{verdict.baseline:.1%} to {verdict.steered:.1%} "
-        f"({points(verdict.steered - verdict.baseline)} points, "
-        f"95% interval {interval_text(verdict.interval)})."
+        f"({points(verdict.steered - verdict.baseline)} points, 95% interval {interval_text(verdict.interval)})."
     )
 
 
 def remarks(verdict: Verdict) -> list[str]:
-    lines = [f"{verdict.won} answers were won and {verdict.lost} lost."]
-    for kind, plan in verdict.plans.items():
-        asked = "choice" if kind == "choices" else "open"
-        lines.append(f"Plan for {asked} questions: {describe_plan(plan)}.")
-    for kind in dict.fromkeys(row.kind for row in verdict.sweep if row.chosen and not row.n):
-        lines.append(f"No {kind} question fell to dev, so that Plan is an untuned first guess; raise evaluate.size.")
-    lines += [
-        f"The Plan for {kind} comes from an earlier version and was not tested here." for kind in verdict.inherited
-    ]
+    return [*findings(verdict), *plans(verdict), *left_out(verdict)]
+
+
+def findings(verdict: Verdict) -> list[str]:
+    """What bears on whether to use the version, the gravest first."""
+    lines = [f"Harm: {harm}." for harm in harms_of(verdict)]
+    lines += [f"The guard {name} {guard_outcome(guard)}." for name, guard in verdict.guards.items()]
+    if verdict.needs_judge:
+        lines.append(
+            f"The truth is a free description in {counted(verdict.needs_judge, 'question')}, where the offline judge "
+            "only counts shared words. That is no evidence of help: a model judge is needed (judge.kind: openai)."
+        )
+    lines.append(f"Steering made {counted(verdict.won, 'answer')} better and {verdict.lost:,} worse.")
     for name in verdict.not_above:
         lines.append(f"The steered model does not beat {_CONTROLS[name]} ({name}, {verdict.controls[name]:.1%}).")
     if not verdict.not_above:
         lines.append("It scores above every control.")
-    if verdict.result == "no-effect-shown" and verdict.needed > verdict.n:
+    if verdict.referring:
+        lines.append(_referring(verdict.referring))
+    return lines + _why_nothing_shows(verdict)
+
+
+def named_parts(verdict: Verdict) -> list[tuple[str, Part]]:
+    """Each kind and category, unless it is the only one."""
+    kinds = [
+        (f"{KINDS[kind]} questions{', tested earlier' * (kind in verdict.inherited)}", part)
+        for kind, part in verdict.by_kind.items()
+        if len(verdict.by_kind) > 1
+    ]
+    return kinds + [(name, part) for name, part in verdict.by_category.items() if part.interval and part.n < verdict.n]
+
+
+def guard_status(guard: GuardResult) -> str:
+    return "never steered" if not guard.steered_questions else "passed" if guard.passed else "not passed"
+
+
+def guard_outcome(guard: GuardResult) -> str:
+    loss = f"a loss of more than {100 * guard.margin:g} points"
+    if not guard.steered_questions:
+        return "is never steered by this version, so it cannot get worse, and proves nothing about steering"
+    if guard.passed:
+        plain = guard.n - guard.steered_questions
+        return f"passes: {loss} is ruled out" + f", though {plain:,} of its {guard.n:,} are never steered" * (plain > 0)
+    if guard.harms:
+        return f"fails: {'; '.join(guard.harms)}"
+    if guard.needs_judge:
+        return f"does not pass: {counted(guard.needs_judge, 'free description')} changed, so a model judge is needed"
+    if guard.needed is None:
+        return f"fails: its score fell from {guard.baseline:.1%} to {guard.steered:.1%}"
+    return f"does not pass: {counted(guard.n, 'question')} cannot rule out {loss}; about {guard.needed:,} would"
+
+
+def left_out(verdict: Verdict) -> list[str]:
+    lines = [
+        f"Dropped for sharing an image or group with {_SHARED_WITH[shared]}: {counted(count, 'evaluation question')}."
+        for shared, count in (verdict.dropped_for or {"sample": verdict.dropped}).items()
+        if count
+    ] or ["No evaluation question was dropped for sharing an image with the sample."]
+    if verdict.unscored:
+        lines.append(f"Left out, because the judge failed: {counted(verdict.unscored, 'answer')}.")
+    return lines
+
+
+def _referring(found: Referring) -> str:
+    asked = (
+        f"Referring or wording? On {counted(found.n, 'open question')} the gain is {points(found.gain)} points, and "
+        f"{points(found.moved_gain)} with the labels in the text moved to other regions"
+    )
+    if found.gain <= 0:
+        return f"{asked}."
+    gone = min(max(1 - found.moved_gain / found.gain, 0), 1)
+    reading = "that part is referring" if found.interval[0] > 0 else "all of it may still be wording"
+    return f"{asked}: {gone:.0%} of it goes away (95% interval {interval_text(found.interval)} points), and {reading}."
+
+
+def _why_nothing_shows(verdict: Verdict) -> list[str]:
+    if verdict.result != "no-effect-shown" or verdict.needs_judge == verdict.n:
+        return []
+    low, high = verdict.interval
+    if low > 0 or high < 0:
+        return ["Without the free descriptions, no effect shows."]
+    is_close = min(-low, high) < 0.0005
+    lines = ["The interval reaches zero: so few pictures changed that it may be luck."] if is_close else []
+    if verdict.needed > verdict.n:
         lines.append(
             f"The test set is too small to show a gain of 5 points; about {verdict.needed} test questions would."
         )
-    if verdict.dropped:
+    return lines
+
+
+def plans(verdict: Verdict) -> list[str]:
+    lines = [f"Plan for {KINDS[kind]} questions: {describe_plan(plan)}." for kind, plan in verdict.plans.items()]
+    for kind in dict.fromkeys(row.kind for row in verdict.sweep if row.chosen and not row.n):
         lines.append(
-            f"{verdict.dropped} evaluation questions were dropped for sharing an image or group with the sample."
+            f"No {KINDS[kind]} question fell to dev, so that Plan is an untuned first guess; raise evaluate.size."
         )
-    else:
-        lines.append("No evaluation question was dropped for sharing an image with the sample.")
-    if verdict.unscored:
-        lines.append(f"{verdict.unscored} answers could not be graded and are left out.")
+    for kind in verdict.inherited:
+        lines.append(f"The Plan for {KINDS[kind]} questions, and any verdict on it, come from an earlier version.")
     if picked := verdict.picked_on_test:
         lines.append(
             f"Picked on test, as in the paper, and so flattering: {picked.baseline:.1%} to {picked.steered:.1%} "
             f"on all {picked.n} questions."
         )
     return lines
-
-
-def next_step(verdict: Verdict, design: str, uri: str) -> str:
-    if verdict.result == "helps" and not verdict.not_above and design != "random":
-        return f"Next, use it: csteer ask MEDIA QUESTION --box X0,Y0,X1,Y1 --choice A --choice B --vectors {uri}"
-    if design != "fitted":
-        return "Next, try the design that optimises the vectors: csteer build --set vectorize.design=fitted"
-    return "Next, try a larger sample.size and evaluate.size, other vectorize.layers, or a larger model."

@@ -4,19 +4,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+from csteer.answering.rule import Asked
 from csteer.errors import UserError
-from csteer.files import read_jsonl, write_atomically, write_json, write_jsonl
+from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
 from csteer.judge import prompt_name
+from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
 from csteer.provenance import Fitted
 from csteer.tasks import needs
-from csteer.tasks.asking import asking, reminder_of
+from csteer.tasks.asking import asking, reminder_of, rough_items
 from csteer.tasks.build import Build
+from csteer.tasks.guards import ask_guard, guard_items
+from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import Counts, Inputs, Stage
 from csteer.vectors import VectorSet
+from csteer.verdict.arms import Outcome, steering_only
+from csteer.verdict.inheritance import with_inherited
 from csteer.verdict.record import Verdict
+from csteer.verdict.referring import with_moved_labels
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
 from csteer.verdict.trial import Trial, pick_on_all, run_trial
@@ -29,6 +36,7 @@ class Evaluation:
     split: Split
     held_out: Trial
     picked_on_test: Trial | None
+    guarded: dict[str, tuple[list[Item], list[Outcome]]]  # by guard
 
 
 def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluation:
@@ -38,20 +46,31 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluat
         vector_set.check_modality(modality)
     if vector_set.needs_regions:
         require_regions(items)
-    split = split_items(items, vector_set.provenance.sample_ids)
-    ask, grid = asking(build, vector_set.weights), partial(grid_for, build, vector_set.provenance.fitted)
+    tuned_on = vector_set.verdict.tuned_on if vector_set.verdict else []
+    split = split_items(items, vector_set.provenance.sample_ids, tuned_on)
+    ask = steering_only(lambda item: Asked.of(item).has_marks, asking(build, vector_set.weights))
+    grid = partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
     trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
-        summarize(trial, split),
+        summarize(trial, split, rough_items(build, split.test)),
         dataset=settings.dataset,
+        data_file=Path(settings.path or "").name,
+        test_set=digest(sorted(items_digest([item]) for item in split.test))[:8],
+        tuned_on=sorted({*tuned_on, *all_content_ids(split.dev if tune else [])}),
         vectors=vector_set.weights.digest,
         judge=build.config.judge.name if "open" in trial.plans else None,
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
-    return Evaluation(verdict, split, trial, picked)
+    verdict = with_inherited(verdict, vector_set) if tune else verdict
+    version = replace(vector_set, verdict=verdict) if tune else vector_set
+    results, guarded = {}, {}
+    for guard in settings.guards:
+        results[guard.name], asked, outcomes = ask_guard(build, version, guard)
+        guarded[guard.name] = asked, outcomes
+    return Evaluation(replace(verdict, guards=verdict.guards | results), split, trial, picked, guarded)
 
 
 def require_regions(items: Sequence[Item]) -> None:
@@ -76,13 +95,13 @@ def write_evaluation(
     from csteer.report.page import report_page  # matplotlib takes a second to import
 
     write_json(output / "verdict.json", evaluation.verdict.to_json())
-    write_jsonl(output / "predictions.jsonl", _predictions(evaluation.split.test, evaluation.held_out))
+    write_jsonl(output / "predictions.jsonl", _predictions(evaluation))
     show = partial(
         render, style=build.config.marks, seen=build.checkpoint.family.seen_size, frames=build.config.model.frames
     )
     scores, rewrites = (read_jsonl(inputs[name]) if inputs else [] for name in ("score", "rewrite"))
     tested = evaluation.split.test, evaluation.held_out.outcomes
-    page = report_page(evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites)
+    page = report_page(build.config.name, evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites)
     write_atomically(output / "report.html", page.encode(errors="replace"))
 
 
@@ -93,9 +112,17 @@ def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
     return Counts(evaluation.verdict.n, evaluation.verdict.unscored)
 
 
-def _predictions(items: Sequence[Item], trial: Trial) -> Iterator[dict[str, Any]]:
+def _predictions(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    test, trial = evaluation.split.test, evaluation.held_out
+    yield from _lines(test, trial.outcomes)
+    yield from _lines(with_moved_labels(test), trial.moved)
+    for name, (items, outcomes) in evaluation.guarded.items():
+        yield from (line | {"arm": f"guard-{line['arm']}", "guard": name} for line in _lines(items, outcomes))
+
+
+def _lines(items: Sequence[Item], outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
     by_id = {item.id: item for item in items}
-    for outcome in trial.outcomes:
+    for outcome in outcomes:
         item = by_id[outcome.item]
         asked = {
             "id": item.id,
@@ -109,7 +136,12 @@ def _predictions(items: Sequence[Item], trial: Trial) -> Iterator[dict[str, Any]
 
 
 def _grader(build: Build) -> Any:
-    return any(item.kind == "open" for item in build.items("evaluate")) and build.config.judge.identity()
+    may_grade = build.config.evaluate.guards or any(item.kind == "open" for item in build.items("evaluate"))
+    return bool(may_grade) and build.config.judge.identity()
+
+
+def _guards(build: Build) -> Any:
+    return [[g.name, g.margin, items_digest(guard_items(build, g))] for g in build.config.evaluate.guards]
 
 
 _NEEDS = (
@@ -117,7 +149,9 @@ _NEEDS = (
     needs.MODEL,
     needs.Need(("evaluate",), reminder_of, lambda _: ["reminder"]),
     replace(needs.judge("judge", *map(prompt_name, get_args(Rubric))), value=_grader),
-    needs.setting("evaluate", but=("path", "size", "questions")),
+    needs.setting("evaluate", but=("path", "size", "questions", "guards")),
+    needs.Need(("evaluate",), _guards),
+    needs.setting("name"),  # the report's title
     needs.items("evaluate"),
 )
-STAGE = Stage("evaluate", "test questions", ("score", "rewrite", "vectorize"), _NEEDS, evaluate)
+STAGE = Stage("evaluate", "test questions", ("score", "rewrite", "vectorize"), _NEEDS, evaluate, version=2)

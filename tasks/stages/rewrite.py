@@ -10,7 +10,7 @@ from csteer.tasks.stages.score import cases_of
 def rewrite(build: Build, inputs: Inputs, output: Path) -> Counts:
     """Writes the rollouts that the rewriter changed; the others are counted."""
     rows = read_jsonl(inputs["filter"]) if _is_needed(build) else []
-    with build.judge(build.config.rewrite) as judge, build.progress("rewrite", len(rows)) as step:
+    with build.judge(build.config.rewrite) as judge, build.progress("rewrite", len(rows), "answers") as step:
         rewrites = judge.rewrite(cases_of(rows, inputs["sample"]), step)
     changed = [
         row | {"rewrite": result.text}

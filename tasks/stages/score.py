@@ -12,7 +12,7 @@ from csteer.tasks.stage import Counts, Inputs, Stage
 
 def score(build: Build, inputs: Inputs, output: Path) -> Counts:
     rows = read_jsonl(inputs["rollout"])
-    with build.judge(build.config.judge) as judge, build.progress("score", len(rows)) as step:
+    with build.judge(build.config.judge) as judge, build.progress("score", len(rows), "answers") as step:
         grades = judge.score(cases_of(rows, inputs["sample"]), step)
     why = [{} if grade.score is not None else {"reason": grade.reason, "raw": grade.raw} for grade in grades]
     write_jsonl(output, (row | {"score": g.score} | note for row, g, note in zip(rows, grades, why, strict=True)))

@@ -3,24 +3,9 @@
 import json
 from pathlib import Path
 
-import pytest
-
 from csteer.registry.versions import open_vectors
 from csteer.tasks.workspace import Workspace as Folders
-from tests.workspaces import rerun, sets, write_dataset
-
-
-@pytest.fixture(scope="module")
-def crowned(new_workspace, tmp_path_factory):
-    """Version 1 is fitted to a dataset that a tiny model can learn."""
-    sample, evaluate = (write_dataset(tmp_path_factory.mktemp("own"), size, seed) for seed, size in ((1, 5), (2, 30)))
-    workspace = new_workspace(
-        sample=sample,
-        evaluate=evaluate,
-        vectorize={"design": "fitted", "steps": 160, "learning_rate": 0.03, "layers": [0, 1, 2, 3]},
-    )
-    workspace.first = workspace.json("build")
-    return workspace
+from tests.workspaces import rerun, sets
 
 
 def champion(workspace):

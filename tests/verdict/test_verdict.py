@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,17 +8,18 @@ from csteer.datasets import load_items
 from csteer.datasets.request import Request
 from csteer.errors import UserError
 from csteer.items.item import Item
-from csteer.pictures.identity import content_ids
+from csteer.pictures.identity import all_content_ids, content_ids
 from csteer.plan import Edit
 from csteer.verdict.arms import BASELINE, Arm, Outcome, choose, scores_by_arm
 from csteer.verdict.champion import why_not_champion
-from csteer.verdict.record import Part
+from csteer.verdict.harm import is_repeating
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare
-from csteer.verdict.summary import is_repeating, summarize
+from csteer.verdict.summary import summarize
 from csteer.verdict.trial import run_trial
 from csteer.verdict.tuning import mode_grid, tune
 from csteer.verdict.words import remarks
+from tests.verdict.scripted import questions, scripted_verdict
 
 GRID = mode_grid("decomposed", "choices", [2, 4, 6], [0.5, 1], depth=30)
 
@@ -27,7 +29,7 @@ def make_split(dev, test, choices=("a", "b"), answer=lambda number: "ab"[number 
         Item(str(number), "?", answer(number), choices=choices, category="odd" * (number % 2))
         for number in range(dev + test)
     ]
-    return Split(items[:dev], items[dev:], 0, {item.id: str(int(item.id) // 4) for item in items})
+    return Split(items[:dev], items[dev:], {item.id: str(int(item.id) // 4) for item in items})
 
 
 def simulated(rng, split, won, lost):
@@ -82,6 +84,34 @@ def test_an_item_keeps_its_side_and_the_sample_is_on_neither(tmp_path):
         split_items(few, {name for item in few for name in content_ids(item)})
 
 
+def test_what_a_plan_was_chosen_on_is_in_no_later_test(tmp_path):
+    items = load_items("scenes", Request("evaluate", tmp_path, size=80))
+    first = split_items(items, ())
+    tuned_on = all_content_ids(first.dev)
+    regrouped = split_items([replace(item, group=f"other {item.images}") for item in items], (), tuned_on)
+    assert regrouped.dropped_for["tuning"] > 0 and not all_content_ids(regrouped.test) & tuned_on
+    assert split_items(items, (), tuned_on) == first
+
+
+def test_every_item_is_counted_when_all_share_a_reference_picture(tmp_path):
+    reference, *scenes = load_items("scenes", Request("evaluate", tmp_path, size=64))[::4]
+    split = split_items([replace(item, images=reference.images + item.images) for item in scenes], ())
+    assert split.dropped_for["test"] > 0 and len(split.dev) + len(split.test) + split.dropped == len(scenes)
+
+
+@pytest.mark.parametrize("changes", [[1, -1] * 9 + [0] * 22, [0] * 40, [0.5] * 40])
+def test_no_interval_claims_certainty(changes):
+    after = {str(number): change for number, change in enumerate(changes)}
+    found = compare(dict.fromkeys(after, 0), after, {item: str(int(item) // 2) for item in after})
+    assert found.interval[0] + 0.05 < found.after < found.interval[1] - 0.05
+
+
+def test_an_interval_that_only_reaches_zero_is_explained():
+    items = [replace(item, id=f"{number}-{number % 5}") for number, item in enumerate(questions("a", 100))]
+    verdict = scripted_verdict(items, lambda _, steered: "Cat." if steered else "Dog.")
+    assert (verdict.result, verdict.interval[0]) == ("no-effect-shown", 0) and "luck" in " ".join(remarks(verdict))
+
+
 def test_the_plan_is_chosen_on_dev_edit_by_edit_and_test_is_asked_once():
     split, asked = make_split(128, 40, choices=()), Counter()
     best = (Edit("query_markers", 6, 2), Edit("answer_markers", 23, 0.5))
@@ -113,7 +143,8 @@ def test_a_gain_that_an_answer_prior_matches_makes_no_champion():
 
     verdict = summarize(run_trial(split, ask, lambda _: GRID, "text"), split)
     assert (verdict.result, verdict.won, verdict.lost, verdict.not_above) == ("helps", 70, 10, ["prior"])
-    assert verdict.by_category == {"odd": Part(40, 0.0, 1.0)}
+    odd = verdict.by_category["odd"]
+    assert (list(verdict.by_category), odd.n, odd.baseline, odd.steered, odd.result) == (["odd"], 40, 0, 1, "helps")
     assert "prior" in why_not_champion(verdict, "fitted") and "does not beat" in " ".join(remarks(verdict))
 
 

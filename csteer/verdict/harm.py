@@ -1,0 +1,61 @@
+"""What a Plan makes worse, which a better total can hide."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from csteer.items.item import Item
+from csteer.verdict.arms import Outcome
+from csteer.verdict.coverage import form_of
+from csteer.verdict.parts import Paired
+from csteer.verdict.statistics import compare
+from csteer.verdict.words import KINDS
+
+
+def is_repeating(text: str) -> bool:
+    """Some run of four words comes three times or more and makes up, with the like, most of the text."""
+    words = text.split()
+    runs = Counter(zip(words, words[1:], words[2:], words[3:], strict=False))
+    return 2 * sum(count for count in runs.values() if count >= 3) > runs.total()
+
+
+FAULTY: dict[str, Callable[[Outcome], bool]] = {
+    "empty": lambda outcome: not outcome.answer.strip(),
+    "cut_off": lambda outcome: outcome.cut_off,
+    "repeating": lambda outcome: is_repeating(outcome.answer),
+}
+
+
+def falls(paired: Paired, items: Sequence[Item]) -> list[str]:
+    """Where the score clearly fell: on all of `items`, which are of one kind, or on a sort of them."""
+    asked = f"{KINDS[items[0].kind]} questions"
+    parts = paired.parts(items, lambda _: asked)
+    for sort in (_category, _form):
+        if len({sort(item) for item in items}) > 1:
+            parts |= {f"{asked} {name}": part for name, part in paired.parts(items, sort).items()}
+    return [
+        f"{name} fell from {part.baseline:.1%} to {part.steered:.1%}"
+        for name, part in parts.items()
+        if part.result == "hurts"
+    ]
+
+
+def rising_faults(before: Sequence[Outcome], after: Sequence[Outcome], clusters: Mapping[str, str]) -> list[str]:
+    """Of open answers to the same Items."""
+
+    def rise(name: str, is_faulty: Callable[[Outcome], bool]) -> list[str]:
+        sound = [{outcome.item: float(not is_faulty(outcome)) for outcome in arm} for arm in (before, after)]
+        if compare(sound[0], sound[1], clusters).result != "hurts":
+            return []
+        return [f"{name} answers rose from {sum(map(is_faulty, before))} to {sum(map(is_faulty, after))}"]
+
+    each = [line for name, is_faulty in FAULTY.items() for line in rise(name.replace("_", "-"), is_faulty)]
+    return each or rise("empty, cut-off or repeating", lambda outcome: any(test(outcome) for test in FAULTY.values()))
+
+
+def _category(item: Item) -> str:
+    return f'of the category "{item.category}"' if item.category else "of no category"
+
+
+def _form(item: Item) -> str:
+    has_markers = form_of("\n".join([item.question, *item.choices])) == "markers"
+    return "that cite a marker" if has_markers else "that cite no marker"

@@ -1,0 +1,122 @@
+"""Who gets the alias, in whole builds."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from csteer.errors import UserError
+from csteer.files import read_jsonl, write_jsonl
+from csteer.flows import gate
+from csteer.registry import alias_lock as locks
+from csteer.registry.store import open_registry
+from csteer.registry.versions import open_vectors
+from csteer.tasks import build as builds
+from csteer.tasks.build import Build
+from tests.servers import free_port, serving
+from tests.workspaces import sets, write_dataset
+
+
+def champion(workspace):
+    return [version["version"] for version in workspace.versions() if "champion" in version["aliases"]]
+
+
+def test_a_guard_that_gets_worse_keeps_a_version_from_the_alias(crowned, tmp_path):
+    reversed_truths = write_dataset(tmp_path / "reversed", 8, 3, answers=("Blue", "Red"))
+    unmarked = write_dataset(tmp_path / "unmarked", 2, 4, regions=[], question="What colour is it?")
+    guards = [{"name": "reversed", **reversed_truths}, {"name": "unmarked", **unmarked}]
+    workspace = crowned.copy(tmp_path / "copy").edit(name="guarded", evaluate={"guards": guards})
+    printed = workspace.run("build")
+    assert "not promoted: the guard reversed fails" in printed and "proves nothing" in printed
+    found = open_vectors("models:/guarded/1", workspace.root).verdict.guards
+    assert [(guard.n, guard.passed) for guard in found.values()] == [(16, False), (4, True)]
+    assert reversed_truths["path"] in YAML().load(workspace.root / "dvc.yaml")["stages"]["evaluate"]["deps"]
+
+    workspace.edit(evaluate={"guards": [{"name": "seen", **write_dataset(tmp_path / "seen", 2, 1)}]})
+    assert "guard seen shares a picture" in workspace.error("build", "--dry-run")
+    workspace.edit(evaluate={"guards": [{"name": "lost", "dataset": "jsonl", "path": "nowhere.jsonl"}]})
+    assert "the guard lost" in workspace.error("build", "--dry-run")
+
+
+def test_dev_pictures_stay_out_of_a_test_on_another_dataset(crowned, tmp_path):
+    path = Path(write_dataset(tmp_path, 30, 2)["path"])
+    write_jsonl(path, [record | {"group": record["image"]} for record in read_jsonl(path)])
+    verdict = crowned.json("evaluate", "models:/demo/1", *sets(f"evaluate.path={path}"))
+    assert verdict["dropped_for"]["tuning"] > 0 and verdict["n"] + verdict["dev"] + verdict["dropped"] == 60
+
+
+def test_an_error_while_comparing_decides_nothing_and_the_list_shows_what_compares(crowned, tmp_path, monkeypatch):
+    workspace, compare = crowned.copy(tmp_path / "copy"), gate.challenge
+
+    def unreachable(_settings):
+        raise UserError("the hub is unreachable")
+
+    def compare_without_hub(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(builds, "inspect_checkpoint", unreachable)
+            return compare(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gate, "challenge", compare_without_hub)
+        assert "unreachable" in workspace.error("build", *sets("evaluate.size=56"))
+    assert "gate" not in workspace.versions()[1]["tags"]
+    assert "for version 1 on the same" in workspace.json("build", *sets("evaluate.size=56"))["gate"]
+
+    tags = [version["tags"] for version in workspace.versions()]
+    assert tags[0]["test_set"] != tags[1]["test_set"] and tags[0]["test_size"] == str(crowned.first["verdict"]["n"])
+    assert all(text in workspace.run("vectors", "list") for text in (date.today().isoformat(), tags[1]["test_set"]))
+
+
+def test_of_two_challengers_at_once_the_better_ends_as_champion(crowned, tmp_path, monkeypatch):
+    workspace = crowned.copy(tmp_path / "copy")
+    build, version = Build.open(workspace.root / "params.yaml"), open_vectors("models:/demo/1", workspace.root)
+    with open_registry(workspace.root) as registry:
+        first = registry.resolve("models:/demo/1")
+        good, best = (registry.client.create_model_version("demo", first.source, tags=first.tags) for _ in range(2))
+        interruptions = [best]
+
+        def later_is_better(_build, _champion, challenger, holder):
+            number = 2 if challenger is version else 3
+            if interruptions:
+                gate.decide(build, registry, interruptions.pop(), open_vectors("models:/demo/3", workspace.root))
+            return number > holder, f"against version {holder}"
+
+        monkeypatch.setattr(gate, "challenge", later_is_better)
+        assert gate.decide(build, registry, good, version) == "not promoted: against version 3"
+
+        registry.client.set_registered_model_tag("demo", f"{locks.PREFIX}of-a-killed-build", "")
+        monkeypatch.setattr(locks, "ABANDONED_AFTER", 0.1)
+        with locks.alias_lock(registry.client, "demo"):
+            assert len(registry.client.get_registered_model("demo").tags) == 1
+    assert champion(workspace) == [3]
+
+
+@pytest.mark.system
+def test_on_a_shared_server_a_version_earns_the_alias_and_a_colleagues_loses_to_it(crowned, tmp_path, monkeypatch):
+    port = free_port()
+    command = ["mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    command += ["--backend-store-uri", f"sqlite:///{tmp_path}/team.db", "--artifacts-destination", tmp_path / "files"]
+    env, address = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, f"http://127.0.0.1:{port}"
+    with serving(command, tmp_path / "mlflow.log", f"{address}/health", env=env, cwd=tmp_path):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        author, colleague = (crowned.copy(tmp_path / name) for name in ("author", "colleague"))
+        assert author.json("build")["gate"].startswith("promoted")
+        challenger = colleague.json("build", *sets("evaluate.size=56"))
+        assert challenger["verdict"]["result"] == "helps" and "for version 1 on the same" in challenger["gate"]
+        assert champion(author) == champion(colleague) == [1]
+
+        inside = []
+
+        def move(_):
+            with open_registry(author.root) as registry, locks.alias_lock(registry.client, "demo"):
+                inside.append(1)
+                time.sleep(0.2)
+                alone = len(inside) == 1
+                inside.pop()
+            return alone
+
+        with ThreadPoolExecutor(3) as pool:
+            assert all(pool.map(move, range(3)))

@@ -1,0 +1,154 @@
+"""What keeps a version from the alias, however good its total."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from csteer.vectors import VectorSet
+from csteer.verdict.arms import Outcome
+from csteer.verdict.challenge import outcome_of, uncompared, why_no_stand_in
+from csteer.verdict.champion import why_not_champion
+from csteer.verdict.inheritance import with_inherited
+from csteer.verdict.parts import Paired
+from csteer.verdict.record import Verdict
+from csteer.verdict.split import Split
+from csteer.verdict.summary import summarize
+from csteer.verdict.trial import Trial
+from csteer.verdict.words import headline, remarks
+from tests.verdict.scripted import PLAN, number_of, questions, scripted_verdict
+
+FOLDER = Path(__file__).parents[1] / "stored" / "format-1"
+STORED = VectorSet.open(FOLDER, FOLDER / "verdict.json")
+WHICH = {"question": "Which number is the cat?", "truth": "The cat is [1]."}
+CHOICE = {"truth": "Cat.", "choices": ("Cat.", "Dog.")}
+DESCRIBE = {"question": "Describe [1] and [2].", "truth": "[1] is a dog on the left. [2] is a cat on a sofa."}
+
+
+def helped(item, steered):
+    return item.answer if steered else "Dog."
+
+
+def hurt(item, steered):
+    return helped(item, not steered)
+
+
+def version(verdict):
+    return replace(STORED, verdict=verdict)
+
+
+def test_learning_the_truths_wording_while_right_answers_fall_is_harm():
+    def say(item, steered):
+        if item.category == "name":
+            return "[2] is a cat." if steered and number_of(item) < 13 else "Cat." if number_of(item) < 3 else "Dog."
+        if steered:
+            return "The cat is [1]." if number_of(item) < 2 else "The cat is in the middle."
+        return "1." if number_of(item) < 17 else "2."
+
+    verdict = scripted_verdict(questions("name", 38, truth="[2] is a cat.") + questions("which", 38, **WHICH), say)
+    which = verdict.by_category["which"]
+    assert (round(100 * verdict.baseline), round(100 * verdict.steered), verdict.result) == (26, 20, "no-effect-shown")
+    assert (round(38 * which.baseline), round(38 * which.steered), which.result) == (17, 2, "hurts")
+    assert '"which" fell from 44.7% to 5.3%' in why_not_champion(verdict, "fitted")
+    assert Verdict.from_json(verdict.to_json()) == verdict
+
+
+@pytest.mark.parametrize("fallen", [questions("few", 12, **CHOICE), questions("few", 12), questions("", 12, **WHICH)])
+def test_a_kind_category_or_form_that_falls_keeps_a_better_total_from_the_alias(fallen):
+    many = [replace(item, category=fallen[0].category and "many") for item in questions("many", 60)]
+    verdict = scripted_verdict(
+        many + fallen, lambda item, steered: (helped if item.id.startswith("many") else hurt)(item, steered)
+    )
+    assert verdict.result == "helps" and "fell from 100.0% to 0.0%" in why_not_champion(verdict, "fitted")
+    assert "do harm" in headline(verdict) and remarks(verdict)[0].startswith("Harm:")
+    assert why_not_champion(scripted_verdict(many + fallen, helped), "fitted") is None
+
+
+@pytest.mark.parametrize(("fault", "text"), [("empty", " "), ("cut-off", "A dog..."), ("repeating", "a dog is " * 9)])
+def test_faulty_answers_that_clearly_rise_keep_a_version_from_the_alias(fault, text):
+    def verdict(faulty):
+        return scripted_verdict(questions("a", 60), lambda i, s: text if s and number_of(i) < faulty else helped(i, s))
+
+    assert f"{fault} answers rose from 0 to 15" in why_not_champion(verdict(15), "fitted")
+    assert why_not_champion(verdict(2), "fitted") is None
+
+
+def test_word_scores_of_descriptions_never_show_help():
+    descriptions = questions("describe", 40, **DESCRIBE)
+    alone = scripted_verdict(descriptions, helped)
+    assert alone.steered == 1 and {alone.result, alone.by_category["describe"].result} == {"no-effect-shown"}
+    assert "model judge is needed" in headline(alone) and "model judge" in why_not_champion(alone, "fitted")
+    carried = scripted_verdict(descriptions + questions("a", 9), lambda i, s: helped(i, s and i.category != "a"))
+    assert carried.interval[0] > 0 and carried.result == "no-effect-shown"
+    beside_choices = scripted_verdict(descriptions + questions("a", 40, **CHOICE), helped)
+    assert beside_choices.result == "helps" and "model judge" in why_not_champion(beside_choices, "fitted")
+
+
+def test_a_plan_that_was_hardly_tested_makes_no_champion():
+    verdict = scripted_verdict(questions("a", 40, **CHOICE) + questions("b", 3), helped)
+    assert "open questions was tested on fewer than 6" in why_not_champion(verdict, "fitted")
+
+
+def test_an_inherited_plan_brings_its_verdict_along():
+    tuned = scripted_verdict(questions("a", 40, **CHOICE), helped)
+    good, bad = (scripted_verdict(questions("b", 40), say) for say in (helped, hurt))
+    assert why_not_champion(with_inherited(tuned, version(good)), "fitted") is None
+    assert "open questions fell" in why_not_champion(with_inherited(tuned, version(bad)), "fitted")
+    by_old_rules = replace(good, by_kind={}, judge="offline")
+    assert "no verdict of its own" in why_not_champion(with_inherited(tuned, version(by_old_rules)), "fitted")
+    assert why_not_champion(with_inherited(good, STORED), "fitted") is None
+
+
+def test_a_challenger_must_answer_all_that_the_champion_does_on_the_same_model():
+    choices, names = questions("a", 9, **CHOICE), questions("b", 9)
+    sets = (choices, choices + names, choices + names + questions("c", 9, **WHICH))
+    few, more, most = (version(scripted_verdict(items, helped)) for items in sets)
+    assert why_no_stand_in(more, few) == "also answers open questions"
+    assert "cite no marker" in why_no_stand_in(most, more) and why_no_stand_in(few, most) is None
+    other_model = replace(few.provenance, model=replace(few.provenance.model, revision="local-other"))
+    assert "another model" in why_no_stand_in(few, replace(few, provenance=other_model))
+    assert uncompared(few, more, ["open"]) is None
+    assert uncompared(few, version(replace(more.verdict, vectors="others")), ["open"]) == "choices"
+
+
+def test_a_challenger_that_is_better_in_all_but_worse_in_one_category_loses():
+    items = questions("many", 60) + questions("few", 12)
+    champion, challenger = ({item.id: float(item.category == name) for item in items} for name in ("few", "many"))
+    clusters = {item.id: item.id for item in items}
+    wins, why = outcome_of(Paired(champion, challenger, clusters), items, 1)
+    assert not wins and '"few" fell' in why
+    assert outcome_of(Paired(champion, dict.fromkeys(champion, 1.0), clusters), items, 1)[0]
+
+
+def test_moved_labels_tell_referring_from_wording():
+    items = questions("a", 40, truth="[2] is a cat.")
+    refers = scripted_verdict(items, lambda item, steered: "Cat." if steered and "[2]" in item.question else "Dog.")
+    always_says_cat = scripted_verdict(items, lambda item, steered: "Cat." if steered else "Dog.")
+    assert (refers.referring.gain, refers.referring.moved_gain) == (1, 0) and refers.referring.interval[0] > 0
+    assert (always_says_cat.referring.gain, always_says_cat.referring.moved_gain) == (1, 1)
+    assert "100% of it goes away" in " ".join(remarks(refers))
+    assert "may still be wording" in " ".join(remarks(always_says_cat))
+
+
+def promoted(runs, gains):
+    """Each category has 100 questions, of which a quarter or more change. Controls change as many, to no effect."""
+    items = [item for name in range(len(gains)) for item in questions(str(name), 100, **CHOICE)]
+    split = Split([], items, {item.id: str(place // 4) for place, item in enumerate(items)})
+    rng, gain, count = np.random.default_rng(0), np.repeat(gains, 100), 0
+    for _ in range(runs):
+        right, outcomes = rng.random(len(items)) < 0.5, []
+        for arm, change in {"baseline": None, "steered": gain, "random": 0, "prior": 0, "reminder": 0}.items():
+            flips = False if change is None else rng.random(len(items)) < 0.25 + np.where(right, -change, change)
+            outcomes += [Outcome(i.id, arm, "", float(score)) for i, score in zip(items, right ^ flips, strict=True)]
+        count += why_not_champion(summarize(Trial({"choices": PLAN}, [], outcomes), split), "fitted") is None
+    print(f"{count} of {runs}")  # docs/verdict.md quotes these counts; see them with -s
+    return count / runs
+
+
+def test_a_gain_in_one_category_that_another_pays_for_is_promoted_in_under_5_percent():
+    assert promoted(60, [0.2, -0.2]) < 0.05
+
+
+def test_a_gain_of_10_points_in_each_of_four_categories_is_promoted_in_75_percent():
+    assert promoted(60, [0.1] * 4) >= 0.75
