@@ -1,21 +1,24 @@
 """A build that has something to do: seven stages, then DVC, then MLflow."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from csteer.files import read_json
 from csteer.flows.dvc_files import require_dvc
 from csteer.flows.gate import register
-from csteer.flows.outcomes import remember
+from csteer.flows.outcomes import left_behind, remember
 from csteer.flows.pipeline import as_task, run_stages, running
 from csteer.flows.planned import Planned
 from csteer.flows.publish import build_key, publish
 from csteer.registry.runs import log_verdict, tracked_run
-from csteer.registry.store import open_registry
+from csteer.registry.store import Registry, open_registry
 from csteer.registry.versions import assembled
 from csteer.tasks.preflight import preflight
-from csteer.tasks.stages import finished_keys
+from csteer.tasks.stage import Finished
+from csteer.tasks.stages import STAGES, finished_keys
 from csteer.verdict.record import Verdict
 
 
@@ -37,13 +40,22 @@ def run_build(planned: Planned) -> dict[str, Any]:
             record = {"key": key, "params": params, "prompts": dict(build.prompts), "dvc": published.outs}
             with assembled(finished["vectorize"].path, finished["evaluate"].path, record) as folder:
                 version = as_task("register", register, build, registry, run_id, folder)
-    stages = {stage: done.summary() for stage, done in finished.items()}
-    result = version | {"build_key": key, "folder": str(published.folder), "verdict": verdict.to_json()}
-    # What the tally holds now are the failed calls of the gate's comparison.
-    if planned.outcome and not build.tally.failures and not any(done.counts.failed for done in finished.values()):
-        placed = [published.folder / file for d in finished.values() for file in (d.stage.output, d.stage.stamp)]
+        result = version | {"build_key": key, "folder": str(published.folder), "verdict": verdict.to_json()}
+        _remember_if_final(planned, registry, finished, result)
+    return result | {"stages": {stage: done.summary() for stage, done in finished.items()}}
+
+
+def _remember_if_final(
+    planned: Planned, registry: Registry, finished: Mapping[str, Finished], result: dict[str, Any]
+) -> None:
+    """Failed calls and an undecided gate leave work for the next build."""
+    if not planned.outcome or any(done.counts.failed for done in finished.values()):
+        return
+    placed = [Path(result["folder"], name) for stage in STAGES.values() for name in (stage.output, stage.stamp)]
+    # First, so that a promotion meanwhile shows either in the version or as a change to the files.
+    files = left_behind(registry.root, [*placed, *(done.folder for done in finished.values())]) | planned.sources
+    version = registry.resolve(result["uri"])
+    if "gate" in version.tags or not planned.build.config.auto_promote:
         cached = {stage: replace(done, cached=True).summary() for stage, done in finished.items()}
-        again = result | {"stages": cached, "new": False, "changed": None}
-        made = [*placed, *(done.folder for done in finished.values())]
-        remember(planned.outcome, build.workspace.root, planned.sources, made, again)
-    return result | {"stages": stages}
+        again = registry.standing(version) | {"stages": cached, "new": False, "changed": None}
+        remember(planned.outcome, files, result | again)

@@ -12,7 +12,7 @@ from csteer.datasets.request import ROLES, NeedsDownload
 from csteer.files import digest, read_checked, source_files, write_checked
 from csteer.flows.snapshot import Snapshot, snapshot, still_holds
 from csteer.tasks.build import Build
-from csteer.tasks.shards import items_digest
+from csteer.tasks.stages import STAGES
 
 _ELSEWHERE = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 
@@ -22,16 +22,21 @@ def outcome_file(build: Build, is_plain: bool) -> Path | None:
     settings = [build.resolved_params(), dict(build.prompts), is_plain, snapshot(source_files())]
     places = [str(build.workspace.root), *map(os.environ.get, _ELSEWHERE)]
     try:
-        items = [items_digest(build.items(role, download=False)) for role in ROLES]
+        for role in ROLES:
+            build.items(role, download=False)
     except NeedsDownload:
         return None
-    return build.workspace.work / "outcomes" / digest([settings, places, items])
+    needs = [stage.settings(build) for stage in STAGES.values()]
+    return build.workspace.work / "outcomes" / digest([settings, places, needs])
 
 
-def remember(file: Path, root: Path, sources: Snapshot, made: list[Path], result: dict[str, Any]) -> None:
-    """`sources` was taken when the build began, and `made` holds its stages and outputs."""
+def left_behind(root: Path, made: list[Path]) -> Snapshot:
+    """`made` holds a build's stages and outputs."""
     dvc = [root / name for name in ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local", ".dvc/cache/files")]
-    files = snapshot([*made, *dvc, root / "mlflow.db", root / "mlartifacts"]) | sources
+    return snapshot([*made, *dvc, root / "mlflow.db", root / "mlartifacts"])
+
+
+def remember(file: Path, files: Snapshot, result: dict[str, Any]) -> None:
     write_checked(file, json.dumps({"files": files, "result": result}).encode())
 
 

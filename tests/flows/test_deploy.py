@@ -41,6 +41,9 @@ def test_a_deployed_run_registers_a_version_and_can_be_cancelled(new_workspace, 
             "config",
             "overrides",
         }
+        workspace.spawn("prefect", "deployment", "run", "build-vectors/default", "-p", 'overrides=["fitted"]')
+        (mistaken,) = eventually(lambda: [run for run in runs() if run.state.is_failed()])
+        assert "key=value" in mistaken.state.message and "Traceback" not in (workspace.root / "deploy.log").read_text()
         assert "belongs to another workspace" in new_workspace().error("deploy")
 
         def stall(request):
