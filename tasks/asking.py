@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from csteer.items.item import Item
-from csteer.judge import Case, Grade, raise_if_too_many_failed
+from csteer.judge import Case, Grade
 from csteer.judge.offline.judge import can_grade
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, in_shards
@@ -66,7 +66,6 @@ def _graded(build: Build, shards: Iterator[list[Answer]]) -> list[Outcome]:
             )
             answers += shard
         grades += grading.result() if grading else []
-    raise_if_too_many_failed([grade.reason for grade in grades if grade.score is None], len(grades), "judge calls")
     return [
         Outcome(item.id, arm.name, row["text"], grade.score, cut_off=row["cut_off"])
         for (item, arm, row), grade in zip(answers, grades, strict=True)

@@ -38,7 +38,3 @@ def judge(section: str, *prompts: str) -> Need:
         lambda build: getattr(build.config, section).identity(),
         lambda build: prompts if getattr(build.config, section).prompts_used else (),
     )
-
-
-def reads_rollouts(build: Build) -> bool:
-    return bool(build.design.reads)

@@ -19,6 +19,7 @@ class Counts(NamedTuple):
     made: int
     failed: int = 0  # judge calls
     unchanged: int = 0  # rewrites that equal their rollouts
+    needed: bool = True  # False where it was given nothing to work on
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Stage:
     inputs: tuple[str, ...]
     needs: tuple[Need, ...]  # all else that the output depends on
     run: Callable[[Build, Inputs, Path], Counts]
-    is_needed: Callable[[Build], bool] = lambda _: True  # by the design; if not, its output is empty
     version: int = 1
 
     @property
@@ -53,7 +53,6 @@ class Finished:
     folder: Path
     counts: Counts
     cached: bool
-    needed: bool
 
     @property
     def key(self) -> str:
@@ -67,10 +66,10 @@ class Finished:
         return f"{self.stage.name}: {self.summary()['text']}"
 
     def summary(self) -> dict[str, Any]:
-        made, failed, unchanged = self.counts
+        made, failed, unchanged, needed = self.counts
         notes = [f"{failed} of the judge's calls failed"] * bool(failed) + [f"{unchanged} unchanged"] * bool(unchanged)
         text = ", ".join([f"{made} {self.stage.counts}", *notes]) + " (cached)" * self.cached
-        facts = {"count": made, "failed": failed, "cached": self.cached, "text": text if self.needed else "not needed"}
+        facts = {"count": made, "failed": failed, "cached": self.cached, "text": text if needed else "not needed"}
         return facts | ({"unchanged": unchanged} if unchanged else {})
 
 
@@ -83,7 +82,7 @@ def find_stage(stage: Stage, build: Build, key: str) -> Finished | None:
     """From the scratch space or else from data/, if it is whole and no call failed in it."""
     for folder in (build.scratch / "stages" / key, *build.published):
         if (counts := _stamped(stage, folder, key)) and not counts.failed:
-            return Finished(stage, folder, counts, True, stage.is_needed(build))
+            return Finished(stage, folder, counts, True)
     return None
 
 
@@ -104,7 +103,7 @@ def run_stage(stage: Stage, build: Build, inputs: Inputs) -> Finished:
         else:
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)
-    return Finished(stage, folder, counts, bool(copied), stage.is_needed(build))
+    return Finished(stage, folder, counts, bool(copied))
 
 
 def _copied(stage: Stage, source: Path, folder: Path, key: str, build: Build) -> Counts | None:

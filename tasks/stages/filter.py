@@ -7,10 +7,10 @@ from csteer.tasks.stage import Counts, Inputs, Stage
 
 
 def keep_wrong(build: Build, inputs: Inputs, output: Path) -> Counts:
-    most = build.config.filter.max_score
-    kept = [row for row in read_jsonl(inputs["score"]) if row["score"] is not None and row["score"] <= most]
+    most, rows = build.config.filter.max_score, read_jsonl(inputs["score"])
+    kept = [row for row in rows if row["score"] is not None and row["score"] <= most]
     write_jsonl(output, kept)
-    return Counts(len(kept))
+    return Counts(len(kept), needed=bool(rows))
 
 
-STAGE = Stage("filter", "kept", ("score",), (needs.setting("filter"),), keep_wrong, needs.reads_rollouts)
+STAGE = Stage("filter", "kept", ("score",), (needs.setting("filter"),), keep_wrong)

@@ -18,7 +18,8 @@ def rewrite(build: Build, inputs: Inputs, output: Path) -> Counts:
         if result.text and result.text.split() != row["text"].split()
     ]
     write_jsonl(output, changed)
-    return Counts(len(changed), unchanged=sum(result.text is not None for result in rewrites) - len(changed))
+    answered = sum(result.text is not None for result in rewrites)
+    return Counts(len(changed), unchanged=answered - len(changed), needed=bool(rows))
 
 
 def _is_needed(build: Build) -> bool:
@@ -26,4 +27,4 @@ def _is_needed(build: Build) -> bool:
 
 
 _NEEDS = (needs.judge("rewrite", "rewrite"), needs.Need(("vectorize.design",), _is_needed))
-STAGE = Stage("rewrite", "rewrites", ("sample", "filter"), _NEEDS, rewrite, _is_needed)
+STAGE = Stage("rewrite", "rewrites", ("sample", "filter"), _NEEDS, rewrite)

@@ -20,10 +20,10 @@ def rollout(build: Build, inputs: Inputs, output: Path) -> Counts:
     ]
     rows = [row for result in build.run(jobs, "rollout") for row in json.loads(result)]
     write_jsonl(output, rows)
-    return Counts(len(rows))
+    return Counts(len(rows), needed=bool(items))
 
 
 # Not the design's name, so that designs which roll out the same Items share the stage.
 _WANTED = needs.Need(("vectorize.design",), lambda build: build.design.reads and [build.design.uses_choices])
 _NEEDS = (needs.setting("seed"), needs.MODEL, needs.setting("rollout"), _WANTED)
-STAGE = Stage("rollout", "rollouts", ("sample",), _NEEDS, rollout, needs.reads_rollouts)
+STAGE = Stage("rollout", "rollouts", ("sample",), _NEEDS, rollout)

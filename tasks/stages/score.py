@@ -16,7 +16,7 @@ def score(build: Build, inputs: Inputs, output: Path) -> Counts:
         grades = judge.score(cases_of(rows, inputs["sample"]), step)
     why = [{} if grade.score is not None else {"reason": grade.reason, "raw": grade.raw} for grade in grades]
     write_jsonl(output, (row | {"score": g.score} | note for row, g, note in zip(rows, grades, why, strict=True)))
-    return Counts(len(rows))
+    return Counts(len(rows), needed=bool(rows))
 
 
 def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
@@ -24,4 +24,4 @@ def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
     return [Case(items[row["item"]].question, items[row["item"]].answer, row["text"]) for row in rollouts]
 
 
-STAGE = Stage("score", "rollouts", ("sample", "rollout"), (needs.judge("judge", "score"),), score, needs.reads_rollouts)
+STAGE = Stage("score", "rollouts", ("sample", "rollout"), (needs.judge("judge", "score"),), score)

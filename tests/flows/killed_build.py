@@ -12,7 +12,7 @@ stage, last, saves = sys.argv[1], int(sys.argv[2]), count(1)
 
 
 def kill_in_stage(event, arguments):
-    is_save = event == "os.rename" and str(arguments[0]).endswith(".partial")
+    is_save = event == "os.rename" and str(arguments[0]).endswith(".partial") and "prefixes" not in str(arguments[0])
     if is_save and list(Path("work/stages").glob(f"{stage}-*.partial")) and next(saves) == last:
         os.kill(os.getpid(), signal.SIGKILL)
 
