@@ -29,6 +29,7 @@ class Design:
     uses_choices: bool = False  # Items with choices need no rollouts
     is_fitted: bool = False  # optimised at fixed sites and layers, not a mean of differences
     points: bool = False  # fits gains too, and so needs regions
+    shows_plain: bool = False  # the pictures without their marks
 
     def rolls_out(self, item: Item) -> bool:
         return self.reads is not None and not (self.uses_choices and item.choices)
@@ -110,7 +111,9 @@ _NO_REGIONS = "it needs to know where the regions are; give `regions`, or set ve
 _MORE_ROLLOUTS = "no rollout was both kept and correctable; raise filter.max_score, sample.size or rollout.count"
 
 DESIGNS: dict[DesignName, Design] = {
-    "refer": Design(_refer, None, "it needs each picture with and without marks; give regions or `plain` pictures"),
+    "refer": Design(
+        _refer, None, "it needs each picture with and without marks; give regions or `plain` pictures", shows_plain=True
+    ),
     "shuffle": Design(_shuffle, None, "it needs two labels on a picture; use other data or another vectorize.design"),
     "truth": Design(_truth, "filter", _MORE_ROLLOUTS),
     "rewrite": Design(_rewrite, "rewrite", _MORE_ROLLOUTS),

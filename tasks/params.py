@@ -1,5 +1,6 @@
 """Reads params.yaml and `--set` overrides into a Config."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from csteer.errors import UserError
+from csteer.items.limits import check_characters
 from csteer.judge import JudgeSettings
 from csteer.tasks.config import Config
 
@@ -66,7 +68,13 @@ def make_config(params: dict[str, Any], origin: str = "params.yaml") -> Config:
 
 def _parse(text: str, origin: str) -> Any:
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        value = YAML(typ="safe", pure=True).load(text)
+        check_characters(json.dumps(value, ensure_ascii=False, default=str, skipkeys=True))
+        return value
+    except RecursionError:
+        raise UserError(f"{origin} is nested too deeply; no setting needs more than three levels") from None
+    except ValueError as error:  # a date that does not exist, or an alias inside itself
+        raise UserError(f"{origin} is not valid YAML: {error}; put text in quotes") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or getattr(error, "reason", "")

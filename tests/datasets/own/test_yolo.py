@@ -122,7 +122,7 @@ def test_every_bad_line_is_reported(tmp_path):
         (NAMES + "train: pictures", "`train` .* is pictures, which is not there"),
         (NAMES + "train: labels", "`train` .* no pictures"),
         ("names: [dog", "not valid YAML"),
-        ("names: " + "[" * 2000 + "]" * 2000, "nested too deeply"),
+        pytest.param("names: " + "[" * 2000 + "]" * 2000, "nested too deeply", id="deep"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, settings, cause):
