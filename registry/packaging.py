@@ -19,6 +19,7 @@ LIBRARIES = (
     "filelock",
     "huggingface-hub",
     "jinja2",
+    "jiter",
     "mlflow",
     "num2words",
     "numpy",

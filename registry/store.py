@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from importlib.metadata import version as installed
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +21,12 @@ from csteer.errors import UserError, without_passwords
 from csteer.files import content_digest
 from csteer.registry.alias_lock import alias_lock
 from csteer.registry.connection import as_seen_here, connect, registry_uri, tracking_uri, web_address
+from csteer.registry.packaging import URI_FILE, save_model
 from csteer.registry.versions import NAME, VERSION_FILES, read_record, read_version
 from csteer.verdict.champion import why_not_champion
 from csteer.verdict.words import harms_of, headline
 
 CHAMPION = "champion"
-LOADER = "csteer.registry.pyfunc"  # written into every version, so it can never be renamed
 _URI = re.compile(rf"models:/(?P<name>{NAME})(?:/(?P<version>\d+|latest)|@(?P<alias>[\w-]+))")
 
 
@@ -129,7 +128,7 @@ class Registry:
         return next((version for version in self.versions(name) if version.tags["build_key"] == build_key), None)
 
     def register(self, name: str, folder: Path, run_id: str) -> ModelVersion:
-        """The version appears in the last call, with its tags, so it is there whole or not at all."""
+        """The version appears after its files, and with its tags, so it is there whole or not at all."""
         with _packaged(folder) as model:
             tags = _tags(model / "data" / "version") | self._parent_tag(name, folder)
             self.client.log_artifacts(run_id, str(model), "model")
@@ -141,7 +140,9 @@ class Registry:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         source = f"{self.client.get_run(run_id).info.artifact_uri}/model"
-        return self.client.create_model_version(name, source, run_id, tags=tags, description=_description(folder))
+        version = self.client.create_model_version(name, source, run_id, tags=tags, description=_description(folder))
+        self.client.log_text(run_id, uri_of(version), f"model/{URI_FILE}")
+        return version
 
     def crown(self, version: ModelVersion, how: str) -> None:
         """Moves `champion`, and adds that to the version's record of promotions."""
@@ -194,15 +195,12 @@ def open_registry(root: Path, create: bool = False) -> Iterator[Registry]:
 @contextmanager
 def _packaged(folder: Path) -> Iterator[Path]:
     """The version as an MLflow model."""
-    import mlflow.pyfunc
-
     with tempfile.TemporaryDirectory() as temporary:
         data, model = Path(temporary, "version"), Path(temporary, "model")
         data.mkdir()
         for file in (folder / name for name in VERSION_FILES if (folder / name).exists()):
             shutil.copyfile(file, data / file.name)
-        needs = [f"{library}=={installed(library).partition('+')[0]}" for library in ("torch", "transformers")]
-        mlflow.pyfunc.save_model(model, loader_module=LOADER, data_path=data, pip_requirements=needs)
+        save_model(data, model)
         yield model
 
 

@@ -117,6 +117,14 @@ def test_vectors_are_refused_on_another_model_of_the_same_width_and_on_video(mod
         model.ask(["a.png", "a.png"], ASKED, CHOICES, REGIONS, fps=1)
 
 
+def test_a_served_version_names_itself_in_its_advice(workspace):
+    import mlflow.pyfunc
+
+    served = mlflow.pyfunc.load_model(workspace.mlflow.get_model_version_download_uri("demo", "1"))
+    with pytest.raises(mlflow.MlflowException, match="csteer evaluate models:/demo/1 --tune"):
+        served.predict(request_body(workspace, choices=[]))
+
+
 def test_markers_without_regions_mean_that_the_marks_are_drawn_in(model):
     assert model.ask("a.png", "Which is nearer?", CHOICES).steered_tokens
 
