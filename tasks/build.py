@@ -91,10 +91,9 @@ class Build:
             path = self.workspace.locate(source.path) if source.path else None
             size = None if source.size == "all" else source.size
             scratch = self.workspace.work / "datasets"
-            request = Request(
-                role, scratch, path, size, self.config.seed, source.questions, prefer, download, self.surveys[role]
-            )
-            items = load_items(source.dataset, request)
+            request = Request(role, scratch, path, size, self.config.seed, source.questions, prefer, download)
+            shows_plain = role == "evaluate" or self.design.shows_plain
+            items = load_items(source.dataset, replace(request, survey=self.surveys[role], shows_plain=shows_plain))
             self.workspace.refuse_outputs(
                 {*filter(None, [path]), *(file for item in items for file in item_files(item))}
             )

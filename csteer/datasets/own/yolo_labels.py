@@ -50,7 +50,8 @@ class YoloLabels(Labels):
         self._settings = _settings(source)
         self._source, self._folders = source, list[Path]()
         wanted = self._listed(_SPLITS[request.role]) or self._listed(("train", "val", "test"))
-        self._pictures = {file_id(path, self._root): path for path in wanted or self._pictures_in(self._root)}
+        wanted = wanted or self._pictures_in(self._root / "images") or self._pictures_in(self._root)
+        self._pictures = {file_id(path, self._root): path for path in wanted}
         self.ids = self._pictures
         if not self._pictures:
             raise UserError(f"{source} leads to no pictures; name their folders in a data.yaml, as `train` and `val`")
