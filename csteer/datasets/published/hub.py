@@ -19,7 +19,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_st
 from csteer.files import digest
 
 # Its bases are OSError and the error of the HTTP library, which differs between releases.
-FAILURES = (*HfHubHTTPError.__bases__, zipfile.BadZipFile)
+FAILURES: tuple[type[Exception], ...] = (*HfHubHTTPError.__bases__, zipfile.BadZipFile)
 _READ_AHEAD = 1 << 18  # bytes; most pictures then take one request
 
 
@@ -134,7 +134,8 @@ def _is_among(file: str, names: Collection[str]) -> bool:
 
 
 def _members(packed: zipfile.ZipFile, names: Collection[str]) -> dict[str, list[zipfile.ZipInfo]]:
-    wanted, members = set(names), defaultdict(list)
+    wanted = set(names)
+    members: dict[str, list[zipfile.ZipInfo]] = defaultdict(list)
     for member in packed.infolist():
         for name in wanted & {member.filename, f"{PurePosixPath(member.filename).parent}/"}:
             members[name] += [] if member.is_dir() else [member]
