@@ -24,13 +24,14 @@ EMPTY = _set(
     "contains visible probably likely maybe perhaps clearly actually just only very also so as what how many "
     "object objects thing item region area number numbered mark marked marker label labeled labelled image picture "
     "photo answer color colour colored coloured shape shaped kind type sort piece slice pair bunch group side "
-    "foreground background located positioned placed called total briefly word sure"
+    "foreground background located positioned placed called total briefly word sure well ok okay really"
 )
 _DENIALS = _set("not no never without neither nor none nothing")
 _GLUE = (COPULAS | JOINS | LINKS | EMPTY | _DENIALS) - OPPOSITES.keys()
 _VERB = r"\b(?:is|are|isn't|it's)\b"
-_BREAK = re.compile(r",? (?:but|whereas) |,? (?=rather than |instead of )|, (?=not )", re.I)
+_BREAK = re.compile(r",? (?:but|whereas|because) |,? (?=rather than |instead of )|, (?=not )", re.I)
 _SECOND_CLAUSE = re.compile(rf"(?:,? (?:and|while) |, )(?=(?:(?!\band\b)[^,])*{_VERB})", re.I)
+_INTERJECTION = re.compile(r"^\s*(?:yes|no), ", re.I)
 _UNSURE = re.compile(r"\b(?:not sure|unsure|unclear|(?:not|n't|cannot) (?:know|tell|say|be determined|determine))\b")
 
 
@@ -48,7 +49,7 @@ class Clause:
 def read_clauses(text: str, labels: Collection[str]) -> list[Clause]:
     """A subject is written as a marker, however the text cited it."""
     clauses = []
-    for statement in read_statements(text.replace("*", ""), labels):
+    for statement in read_statements(_INTERJECTION.sub("", text.replace("*", "")), labels):
         written = statement.text
         for cited in reversed(statement.citations):
             written = f"{written[: cited.start].rstrip('[')}[{cited.value}]{written[cited.end :].lstrip(']')}"

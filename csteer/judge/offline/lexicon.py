@@ -37,6 +37,8 @@ def _read() -> tuple[dict[str, str], dict[str, set[str]], list[frozenset[str]]]:
 
 
 _MEANINGS, _BROADER, (THINGS, *QUALITIES) = _read()
+_POINTING = "the this that which other first second third last middle"
+_BEFORE_A_PRONOUN = {*_POINTING.split(), *_MEANINGS}  # "the red one"
 OPPOSITES = {word: other for pair in QUALITIES if len(pair) == 2 for word in pair for other in pair - {word}}
 
 
@@ -49,7 +51,7 @@ def meanings(text: str) -> list[str]:
             found[-1] += f" {word}"
         elif found and found[-1] in _TENS.split() and 0 < _NUMBERS.get(word, 0) < 10:
             found[-1] = str(_NUMBERS[found[-1]] + _NUMBERS[word])
-        elif word != "one" or not found or found[-1] not in ("the", "this", "that", "which", *_MEANINGS):
+        elif word != "one" or not found or found[-1] not in _BEFORE_A_PRONOUN:
             found.append(word)
     return [_in_digits(word) or _MEANINGS.get(word, word) for word in found]
 

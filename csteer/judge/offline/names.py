@@ -46,10 +46,16 @@ class Name:
             if quality == "0" and clause.denied[:1] in (["no"], ["none"], ["nothing"]):
                 return True
             for phrase in [clause.affirmed] if "or" in clause.affirmed else phrases(clause.affirmed):
-                if said := [word for word in self._news(phrase) if same_family(word, quality)]:
+                if said := [word for word in self._news(self._on_topic(phrase)) if same_family(word, quality)]:
                     is_said = any(is_a(word, quality) for word in said)
                     return is_said and all(any(is_a(word, true) for true in wanted) for word in said)
         return False
+
+    def _on_topic(self, phrase: Sequence[str]) -> list[str]:
+        """Of "2 cats and 3 dogs", the part that was asked about."""
+        parts = [list(part) for _, part in groupby(phrase, "and".__eq__)]
+        kept = [word for part in parts if self.given.issuperset(THINGS.intersection(part)) for word in part]
+        return kept if THINGS.intersection(kept) else list(phrase)
 
     def _names_thing(self, clauses: Sequence[Clause]) -> bool:
         """The first clause that names anything decides, unless a later one on the same marker takes it back."""

@@ -61,7 +61,7 @@ class YesOrNo:
 
     def read(self, text: str) -> bool | None:
         said = re.findall(r"\w+(?=\s*(?:[.,!;:/-]|$|\b(?:or|and|it|there)\b))", text.casefold().replace("*", ""))
-        if declared := {word in _YES for word in said if word in _YES | _NO}:
+        if declared := {word in _YES for word in [*said[:1], *{"yes", "no"}.intersection(said)] if word in _YES | _NO}:
             return declared.pop() if len(declared) == 1 else None
         if text.casefold().startswith("yes "):
             return True
@@ -70,7 +70,7 @@ class YesOrNo:
         if not clauses or not asked or "?" in text:
             return None
         clause, words = clauses[0], content(clauses[0].words)
-        is_bare = not words and bool((COPULAS | {"does", "not"}) & set(clause.words[-1:]))  # "It is."
+        is_bare = not words and bool(clause.denied or {*COPULAS, "does"} & {*clause.words[-1:]})  # "It is."
         if is_bare or any(is_a(word, asked[-1]) for word in words):
             return not clause.denied
         is_other = any(same_family(word, asked[-1]) or {word, asked[-1]} <= THINGS for word in words)

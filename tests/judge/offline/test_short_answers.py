@@ -10,7 +10,7 @@ CASES = [
         "The cat is [1].|[1]|1|[1] is the cat.",
         "1.|The number is 1.|[1]|Number one.|The cat is number 1.|It is #1|1. It is black.|Cat: 1|**1**|Not 2, but 1."
         "|The dog is [2] and the cat is [1].|1. Cat\n2. Dog|There are 2 cats. The cat is marked 1.|The one marked 1"
-        "|The cat is [1], not [2].|The cat next to the sofa is 1.",
+        "|The cat is [1], not [2].|The cat next to the sofa is 1.|It is 1, because 2 is a dog.",
         "2.|1 or 2|The cat is in the middle.|The cat is [2].|The cat is not [1].|[1] is not the cat.|[1] is a dog.|11"
         "|1.5|There is 1 cat.|The one on the left.||1, 2, 3|The cat is [1]. The cat is [2].|1. Dog\n2. Cat|Cat.",
     ),
@@ -24,7 +24,7 @@ CASES = [
         "Cat.|It's a kitten.|A black and white cat lying on a sofa.|The object marked 2 is a cat.|[2] is a cat"
         "|In this image we can see a cat.|[1] is a dog. [2] is a cat.|It is not a dog, it is a cat.|A cat, not a dog."
         "|The animal on the sofa is a cat.|The cat is sleeping on a bed.|Two cats.|An orange cat.|2. Cat"
-        "|A cat. It sits on a chair.|A picture of a cat",
+        "|A cat. It sits on a chair.|A picture of a cat|No, a cat.|Well, I would say it's a cat.",
         "A dog.|Not a cat.|It isn't a cat.|There is no cat.|A cat or a dog.|A sofa with a cat on it.|Cat food.|2."
         "|[1] is a cat.|[1] is a cat. [2] is a dog.|An animal.|cat, dog, bird|A cat and a dog.||Caterpillar"
         "|[2] is a cat. [2] is a dog.|I don't know if it is a cat.|A man holding a cat.",
@@ -55,6 +55,7 @@ CASES = [
         "4.|It has four legs.|[1] has 4.|There are four.",
         "3|Four or five.|14|1|It does not have four legs.",
     ),
+    ("How many dogs are there?", "3", "2 cats and 3 dogs", "3 cats and 2 dogs"),
     ("How many cats are on [1]?", "0|None", "Zero.|There are no cats.", "One."),
     (
         "Is [1] wearing a helmet?",
@@ -62,7 +63,12 @@ CASES = [
         "yes.|Yes, [1] is wearing a helmet.|He is wearing a helmet.|It is.|Yes he is",
         "No.|[1] is wearing no helmet.|He isn't wearing a helmet.|Yes or no|I am not sure.|[2] is wearing a helmet.|",
     ),
-    ("Is [1] red?", "No.", "No|No, it is blue.|It is not red.|It is blue.", "Yes.|It is red.|I cannot tell.|Maybe"),
+    (
+        "Is [1] red?",
+        "No.",
+        "No|No, it is blue.|It is blue.|Not really.|No, not correct.",
+        "Yes.|It is red.|I cannot tell.|Maybe",
+    ),
 ]
 
 
