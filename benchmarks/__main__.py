@@ -6,11 +6,12 @@ import sys
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoConfig, AutoModelForImageTextToText
 
 from benchmarks.cases import Cases
 from csteer.models.engine import Engine
 from csteer.models.hardware import describe_hardware, fastest_dtype, pick_device
+from csteer.models.loading import load_chat
 from csteer.models.settings import ModelSettings
 
 WORK = ("vectors", "rollouts", "plan", "decoding")
@@ -25,7 +26,7 @@ def load(settings: ModelSettings, random_weights: bool) -> Engine:
         model = AutoModelForImageTextToText.from_config(
             AutoConfig.from_pretrained(settings.id), dtype=getattr(torch, dtype)
         )
-    return Engine(model, AutoProcessor.from_pretrained(settings.id), settings)
+    return Engine(model, load_chat(settings, model.config), settings)
 
 
 def print_table(results: dict[str, Any]) -> None:

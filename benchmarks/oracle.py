@@ -30,6 +30,9 @@ class Oracle:
         }
         added = torch.tensor([answer], dtype=torch.long)
         tails = {"input_ids": added, "attention_mask": added * 0 + 1, "mm_token_type_ids": added * 0}
+        tails["token_type_ids"] = added * 0
+        if "cross_attention_mask" in inputs:
+            tails["cross_attention_mask"] = inputs["cross_attention_mask"][:, [-1] * len(answer)]
         for name in tails.keys() & inputs.keys():
             inputs[name] = torch.cat([inputs[name], tails[name]], dim=1)
         model = self.model
@@ -38,7 +41,10 @@ class Oracle:
         }
 
     def answer_tokens(self, answer: str) -> list[int]:
-        return list(self.tokenizer.encode(self.chat.family.before_answer + answer, add_special_tokens=False))
+        """What the answer adds to the tokens of a prompt."""
+        prompt = self.chat.template([], "?")
+        before, after = self.tokenizer([prompt, prompt + self.chat.before_answer + answer])["input_ids"]
+        return list(after[len(before) :])
 
     @torch.no_grad()
     def forward(
@@ -85,7 +91,10 @@ class Oracle:
 
         with self._steered(steering, query, tokens, length):
             self.model.generate(
-                **inputs, max_new_tokens=steps, stopping_criteria=[follow], **{"do_sample": False, **how}
+                **inputs,
+                max_new_tokens=steps,
+                stopping_criteria=[follow],
+                **{"do_sample": False, "eos_token_id": self.stops, **how},
             )
         return [token for token in tokens[length:] if token not in self.stops]
 
@@ -110,7 +119,11 @@ class Oracle:
             return [prompt - 1]
         if site == "answer_all":
             return range(prompt, len(tokens))
-        pieces = self.tokenizer.batch_decode([[token] for token in tokens])
+        end = self.tokenizer.eos_token_id  # a token that is decoded alone may lose its space
+        pieces = [
+            piece.removeprefix(self.tokenizer.eos_token)
+            for piece in self.tokenizer.batch_decode([[end, token] for token in tokens])
+        ]
         text, starts = "".join(pieces), [0, *accumulate(map(len, pieces))]
         if site == "query_markers":
             at = text.rindex(query.text, 0, starts[prompt])

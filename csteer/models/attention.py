@@ -54,6 +54,12 @@ def with_head_bias(bias: Tensor, by_head: Tensor) -> Tensor:
     return bias + padded.reshape(len(padded), -1, *bias.shape[2:])
 
 
+def rotation_at(decoder: Any, hidden: Tensor, positions: Tensor) -> Any:
+    """The rotary cosines and sines at text positions [1, tokens]. Qwen's have three axes, which text shares."""
+    has_axes = hasattr(decoder.rotary_emb, "mrope_section") or "mrope_section" in decoder.config.rope_parameters
+    return decoder.rotary_emb(hidden, positions.expand(3, -1, -1) if has_axes else positions)
+
+
 def as_bias(visible: Tensor, like: Tensor) -> Tensor:
     return like.new_zeros(visible.shape).masked_fill_(~visible, float("-inf"))
 

@@ -1,12 +1,15 @@
 """What can be known of a model from its config alone, without importing torch."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from csteer.errors import UserError
 from csteer.files import read_json
+from csteer.models.context import Context, context_of
 from csteer.models.families import family_of
 from csteer.models.families.family import Family
 from csteer.models.folder import folder_revision
@@ -19,6 +22,7 @@ class Checkpoint:
     family: Family
     layers: int
     downloaded: bool
+    context: Context
 
 
 def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
@@ -43,7 +47,28 @@ def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
     config = read_json(config_file)
     family = family_of(config.get("model_type", ""), settings)
     settings = replace(settings, revision=revision, choices=settings.choices or family.choices)
-    return Checkpoint(settings, family, config["text_config"]["num_hidden_layers"], downloaded)
+    layers, tokens = _depth_and_context(config, settings)
+    context = Context(tokens, family.least_tokens, partial(_tokenizer_file, settings))
+    return Checkpoint(settings, family, layers, downloaded, context)
+
+
+def _depth_and_context(config: dict[str, Any], settings: ModelSettings) -> tuple[int, int]:
+    text = config.get("text_config") or {}
+    if "num_hidden_layers" in text and "max_position_embeddings" in text:
+        return text["num_hidden_layers"], text["max_position_embeddings"]
+    from csteer.models.loading import load_config  # slow, but only transformers knows what a file leaves out
+
+    filled = load_config(settings).get_text_config()
+    return filled.num_hidden_layers, context_of(filled)
+
+
+def _tokenizer_file(settings: ModelSettings) -> Path | None:
+    if settings.is_local:
+        return next(Path(settings.id).glob("tokenizer.json"), None)
+    try:
+        return Path(hf_hub_download(settings.id, "tokenizer.json", revision=settings.revision))
+    except OSError:  # the engine's own count still refuses
+        return None
 
 
 def _hub_config(settings: ModelSettings) -> Path:

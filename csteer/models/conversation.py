@@ -14,6 +14,12 @@ class Turn:
     parts: tuple[str | None, ...]  # texts, and None for each picture
 
 
+def chat_text(processor: Any, messages: list[dict[str, Any]], then_answer: bool = True) -> str:
+    # A model that may reason before it answers is told not to: a choice is scored at the answer's first token.
+    options = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+    return str(processor.apply_chat_template(messages, add_generation_prompt=then_answer, tokenize=False, **options))
+
+
 def around_last_picture(processor: Any, turns: Sequence[Turn]) -> tuple[str, str]:
     """The chat text up to the last picture, and from there to the question, which ends the last turn."""
     special = re.compile("|".join(re.escape(token) for token in processor.tokenizer.added_tokens_encoder))
@@ -26,8 +32,7 @@ def around_last_picture(processor: Any, turns: Sequence[Turn]) -> tuple[str, str
         {"role": turn.role, "content": [{"type": "image"} if p is None else {"type": "text", "text": p} for p in own]}
         for turn, own in zip(turns, parts, strict=True)
     ]
-    text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    opening, _, rest = text.partition(_CUT)
+    opening, _, rest = chat_text(processor, messages).partition(_CUT)
     return opening, rest.partition(_QUESTION)[0]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, grouped_attention
+from csteer.models.attention import as_bias, grouped_attention, rotation_at
 from csteer.models.pointing import AnswerPointing
 from csteer.models.prefix import Prefix
 from csteer.models.steering import MarkerGate
@@ -188,7 +188,7 @@ def decode_lanes(
         if pointing:
             pointing.step(live.tolist(), tokens.tolist())
         hidden = decoder.embed_tokens(tokens)
-        rotation = decoder.rotary_emb(hidden, (starts[live] + step)[None])
+        rotation = rotation_at(decoder, hidden, (starts[live] + step)[None])
         for layer, block in enumerate(decoder.layers):
             attend = partial(memory.attend, pointed=pointing.terms(layer, live) if pointing else None)
             hidden = block(hidden[None], position_embeddings=rotation, attend=attend)[0]

@@ -2,15 +2,14 @@
 
 import hashlib
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
-from csteer.models.chat import Chat
 from csteer.models.layout import Covers
 from csteer.pictures.view import View
 
@@ -25,6 +24,10 @@ class Prefix:
     marked: bool
     covers: Covers | None = None  # not stored: the same pixels may come with other regions
 
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self.values.nbytes
+
     def to_bytes(self) -> bytes:
         text = list(self.before_query.encode())
         small = {"next_position": [self.next_position], "lead": text, "marked": [int(self.marked)]}
@@ -38,26 +41,19 @@ class Prefix:
         return cls(part["keys"], part["values"], part["tokens"], int(part["next_position"]), text, bool(part["marked"]))
 
 
-@torch.no_grad()
-def look(model: Any, chat: Chat, view: View) -> Prefix:
-    """Runs the model's own forward pass, so all that a family does with a picture ends up in the keys and values."""
-    inputs, before_query = chat.start(view)
-    inputs = {
+def on_device(inputs: Mapping[str, Any], model: Any) -> dict[str, Tensor]:
+    """The tensors of a processor's output, as the model takes them."""
+    return {
         name: value.to(model.device, model.dtype if value.is_floating_point() else value.dtype)
         for name, value in inputs.items()
         if isinstance(value, Tensor)
     }
-    positions = chat.family.positions(model, inputs)
-    cache: Any = DynamicCache(config=model.config.text_config)
+
+
+def cache_argument(model: Any, cache: Any) -> dict[str, Any]:
     # Before transformers 5.27, `cache=` is ignored without a word.
-    name = "cache" if "cache" in inspect.signature(model.model.forward).parameters else "past_key_values"
-    model.model(**inputs, position_ids=positions, use_cache=True, **{name: cache})
-    keys, values = (
-        torch.cat([layer.keys for layer in cache.layers]),
-        torch.cat([layer.values for layer in cache.layers]),
-    )
-    tokens = inputs["input_ids"][0].contiguous()
-    return Prefix(keys.contiguous(), values.contiguous(), tokens, int(positions.max()) + 1, before_query, view.marked)
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return {} if cache is None else {name: cache}
 
 
 def view_digest(view: View) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
+from csteer.errors import UserError
 from csteer.models.attention import attention_weights
 from csteer.models.engine import Engine, Row
 from csteer.models.query import Query
@@ -17,6 +18,8 @@ def relative_attention(
     engine: Engine, rows: Sequence[Row], general: str, layers: Collection[int], size: Size
 ) -> Tensor:
     """[rows, grid rows, grid columns] for rows on one single picture, averaged over heads and `layers`."""
+    if not (engine.is_fast and engine.family.knows_layout):
+        raise UserError("attention maps need the fast engine and the layout of the model's visual tokens")
     prefix = rows[0].prefix
     visual = (prefix.tokens == engine.model.config.image_token_id).nonzero()[:, 0]
     height, width = engine.family.token_grid(engine.chat.processor, len(visual), size)

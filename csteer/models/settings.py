@@ -4,6 +4,7 @@ from typing import Literal
 from csteer.models.query import ChoiceStyle
 
 LOCAL = "local-"  # starts the revision of a folder, which is a hash of its files
+SPREAD = "spread"  # the device that stands for all of a machine's GPUs
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, attention_weights, grouped_attention, with_head_bias
+from csteer.models.attention import as_bias, attention_weights, grouped_attention, rotation_at, with_head_bias
 from csteer.models.pointing import NO_AIM, Aim, Cursor, Pointer
 from csteer.models.prefix import Prefix
 from csteer.models.steering import Steering
 from csteer.plan import Edit
 
 ALWAYS = 1 << 30
-Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor], None]  # layer, query, all keys and values, scale, bias
+QUERIES = 1024  # that attend at one go, which keeps the masks of a long prompt small
+# Told the layer, the last queries, all keys and values, the scale and those queries' bias.
+Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -126,42 +128,59 @@ class Tree:
         """Early leavers first and late joiners last, so the nodes present at any layer are one slice."""
         return sorted(range(len(self)), key=lambda i: (self._nodes[i].leaves_after, self._nodes[i].joins_after))
 
-    def visibility(self) -> Tensor:
-        """[nodes, nodes]: each sees itself and its ancestors."""
-        sees = np.eye(len(self), dtype=bool)
+    def visibility(self, slot: Mapping[int, int] | None = None) -> Tensor:
+        """[nodes, nodes]: each sees itself and its ancestors. `slot` gives each node another place."""
+        sees, places = np.eye(len(self), dtype=bool), slot or range(len(self))
         for index, node in enumerate(self._nodes):
             if node.parent >= 0:
-                sees[index] |= sees[node.parent]
+                sees[places[index]] |= sees[places[node.parent]]
         return torch.from_numpy(sees)
 
     def run(self, decoder: Any, read: Sequence[int], watch: Watcher | None = None) -> Iterator[Tensor]:
         """Yields each block's steered output at the nodes to `read`: [len(read), hidden]."""
         device, order = self.prefix.keys.device, self.order()
         nodes, slot = [self._nodes[i] for i in order], {index: place for place, index in enumerate(order)}
-        sees = self.visibility()[order][:, order].to(device)
+        sees = self.visibility(slot).to(device)
         start, stop = 0, sum(node.joins_after < 0 for node in nodes)
         hidden = decoder.embed_tokens(torch.tensor([node.token for node in nodes[:stop]], device=device))
         positions = torch.tensor([[self.prefix.next_position + node.depth for node in nodes]], device=device)
-        cos, sin = decoder.rotary_emb(hidden, positions)
-        biases: dict[tuple[int, int], Tensor] = {}
+        cos, sin = rotation_at(decoder, hidden, positions)
+        biases: dict[tuple[int, int, int], Tensor] = {}
         self._found = []
 
+        def bias_for(rows: slice | list[int], query: Tensor, key: Tensor) -> Tensor:
+            own = as_bias(sees[start:stop, start:stop][rows], query)
+            bias = torch.nn.functional.pad(own, (len(self.prefix.tokens), 0))
+            return bias.repeat(1, 1, query.shape[1] // key.shape[1], 1)
+
+        def find(layer: int, query: Tensor, key: Tensor, scale: float) -> Tensor:
+            """A question that finds a region cites none, so it points nowhere."""
+            finding = [slot[self._stand_in(node, layer - 1)] - start for node in self._finding]
+            (pointer, _), found = next(iter(self._aims.values())), []
+            for first in range(0, len(finding), QUERIES):
+                rows = finding[first : first + QUERIES]
+                bias = bias_for(rows, query, key)
+                weights = attention_weights(query[:, :, rows], key, bias, scale, list(range(len(rows))))
+                found.append(pointer.attention_on_regions(weights))
+            return torch.cat(found)
+
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            if (start, stop) not in biases:
-                biases.clear()
-                own = as_bias(sees[start:stop, start:stop], query)
-                bias = torch.nn.functional.pad(own, (len(self.prefix.tokens), 0))
-                biases[start, stop] = bias.repeat(1, 1, query.shape[1] // key.shape[1], 1)
             key = torch.cat([self.prefix.keys[layer][None], key], dim=2)
             value = torch.cat([self.prefix.values[layer][None], value], dim=2)
-            bias, pointed = biases[start, stop], self._pointed(layer, order[start:stop])
-            if self._finding:  # a question that finds a region cites none, so it points nowhere
-                rows = [slot[self._stand_in(node, layer - 1)] - start for node in self._finding]
-                pointer, _ = next(iter(self._aims.values()))
-                self._found.append(pointer.attention_on_regions(attention_weights(query, key, bias, scale, rows)))
+            if self._finding:
+                self._found.append(find(layer, query, key, scale))
+            attended = []
+            for first in range(0, stop - start, QUERIES):
+                rows = slice(first, first + QUERIES)
+                if (start, stop, first) not in biases:
+                    biases.clear()
+                    biases[start, stop, first] = bias_for(rows, query, key)
+                bias, pointed = biases[start, stop, first], self._pointed(layer, order[start:stop][rows])
+                attended.append(grouped_attention(query[:, :, rows], key, value, bias, scale, pointed))
             if watch:
-                watch(layer, query, key, value, scale, bias if pointed is None else with_head_bias(bias, pointed[0]))
-            return grouped_attention(query, key, value, bias, scale, pointed)
+                bias = bias if pointed is None else with_head_bias(bias, pointed[0])
+                watch(layer, query[:, :, rows], key, value, scale, bias)
+            return torch.cat(attended, dim=1)
 
         for layer, block in enumerate(decoder.layers):
             rotation = (cos[:, start:stop], sin[:, start:stop])

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from csteer import Box, Mask, Point, UserError
+from csteer.models import tree
 from csteer.models.engine import Engine, Row
 from csteer.models.pointing import EVERYWHERE, NO_AIM, SLOTS, Aim, Cursor
 from csteer.models.settings import ModelSettings
@@ -43,11 +44,11 @@ def embedded(engine, view):
     with engine.decoder.register_forward_pre_hook(
         lambda _, __, kw: given.append(kw["inputs_embeds"]), with_kwargs=True
     ):
-        prefix = Engine(engine.model, engine.chat.processor, engine.settings).prefill(view)
+        prefix = engine.prefill(view)
     return prefix, given[-1][0]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "qwen2_5_vl"])
 @pytest.mark.parametrize(
     ("count", "fps", "pixels"),
     [(2, None, 160_000), (1, None, 1_300_000), (3, 2.0, 160_000)],
@@ -102,7 +103,8 @@ def test_pointing_agrees_with_the_plain_way(tiny_engine, family, fps):
         assert not torch.allclose(score, plain, atol=1e-3)
 
 
-def test_decoding_points_at_the_markers_that_the_model_writes(tiny_engine):
+def test_decoding_points_at_the_markers_that_the_model_writes(tiny_engine, monkeypatch):
+    monkeypatch.setattr(tree, "QUERIES", 5)  # as if the prompts were long
     engine = tiny_engine()
     view, script = shown(engine, [picture()], REGIONS[:3]), engine.chat.answer("It is [2], by [12] too")
     other = engine.prefill(shown(engine, [picture(3), picture(4)], REGIONS[:1]))

@@ -1,22 +1,24 @@
-from csteer.errors import UserError
 from csteer.models.families.family import Family
+from csteer.models.families.generic import Generic
 from csteer.models.families.internvl import InternVL
-from csteer.models.families.qwen3_vl import Qwen3VL
+from csteer.models.families.llava_onevision import LlavaOneVision
+from csteer.models.families.qwen2_5_vl import Qwen25VL
+from csteer.models.families.qwen3_vl import Qwen3VL, Qwen35
 from csteer.models.families.smolvlm import SmolVLM, SmolVLM2
 from csteer.models.settings import ModelSettings
 
-FAMILIES: dict[str, tuple[str, type[Family]]] = {
-    "idefics3": ("SmolVLM", SmolVLM),
-    "smolvlm": ("SmolVLM2", SmolVLM2),
-    "qwen3_vl": ("Qwen3-VL", Qwen3VL),
-    "internvl": ("InternVL 3.5 (the -HF checkpoints)", InternVL),
+FAMILIES: dict[str, type[Family]] = {
+    "idefics3": SmolVLM,
+    "smolvlm": SmolVLM2,
+    "internvl": InternVL,
+    "llava_onevision": LlavaOneVision,
+    "qwen2_5_vl": Qwen25VL,
+    "qwen3_vl": Qwen3VL,
+    "qwen3_vl_moe": Qwen3VL,
+    "qwen3_5": Qwen35,
+    "qwen3_5_moe": Qwen35,
 }
 
 
 def family_of(model_type: str, settings: ModelSettings) -> Family:
-    if model_type not in FAMILIES:
-        supported = ", ".join(name for name, _ in FAMILIES.values())
-        raise UserError(
-            f"{settings.id} is of type {model_type!r}, which is not supported; set model.id to one of {supported}"
-        )
-    return FAMILIES[model_type][1](settings.max_pixels)
+    return FAMILIES.get(model_type, Generic)(settings.max_pixels)

@@ -1,9 +1,11 @@
-"""What differs between model families. A new one subclasses Family and joins the table in families.py."""
+"""What differs between model families. A new one subclasses Family and joins the table in __init__.py."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from PIL.Image import Image
 
 from csteer.errors import UserError
 from csteer.models.query import ChoiceStyle
@@ -36,9 +38,10 @@ def tiled(picture: int, rows: int, columns: int, side: int) -> list[Cells]:
 
 class Family(ABC):
     choices: ChoiceStyle = "letter"
-    before_answer = ""  # what the chat format puts between the prompt and the answer
+    has_fast_engine = True
+    least_tokens = 1  # of one picture or frame
     has_video_format = True
-    knows_layout = False  # whether it has `token_cells`, which pointing needs
+    knows_layout = False  # whether it has `token_grid` and `token_cells`, which pointing and attention maps need
 
     def __init__(self, max_pixels: int | None) -> None:
         self.max_pixels = max_pixels
@@ -51,9 +54,13 @@ class Family(ABC):
     def image_options(self, processor: Any, are_frames: bool) -> dict[str, Any]:
         """The processor's `images_kwargs`."""
 
-    @abstractmethod
+    def pictures(self, view: View) -> list[Image]:
+        """What the processor is given."""
+        return list(view.pictures)
+
     def token_grid(self, processor: Any, tokens: int, size: Size) -> tuple[int, int]:
         """Rows and columns of the last visual tokens, which cover the whole of a picture that made `tokens`."""
+        raise NotImplementedError
 
     def token_cells(
         self, processor: Any, sizes: Sequence[Size], as_video: bool, tokens: Sequence[int], runs: Sequence[int]

@@ -10,6 +10,7 @@ TILE, MOST_TILES = 448, 12
 
 class InternVL(Family):
     knows_layout = True
+    least_tokens = 256
 
     def _tiles(self, is_frame: bool) -> int:
         if is_frame:

@@ -44,5 +44,10 @@ class Qwen3VL(Family):
         return {"size": size, "cap_pixels_per_frame": False}
 
     def positions(self, model: Any, inputs: Any) -> Any:
-        grids = {name: inputs.get(name) for name in ("mm_token_type_ids", "image_grid_thw", "video_grid_thw")}
-        return model.model.get_rope_index(inputs["input_ids"], **grids)[0]  # [3, 1, tokens]
+        return model.model.get_rope_index(**inputs)[0]  # [3, 1, tokens]
+
+
+class Qwen35(Qwen3VL):
+    """It is shown pictures as Qwen3-VL is, but most of its layers are recurrent."""
+
+    has_fast_engine = knows_layout = False

@@ -13,7 +13,7 @@ class SmolVLM(Family):
     """The first SmolVLM. It sees one square tile unless `max_pixels` allows more."""
 
     choices = "text"  # these models answer lettered choices at chance
-    before_answer = " "
+    least_tokens = 64
     has_video_format = False
     knows_layout = True
 

@@ -1,0 +1,72 @@
+"""Loads a checkpoint. All that can be refused without its weights is refused before they are fetched."""
+
+from typing import Any
+
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+)
+from transformers.quantizers import AutoHfQuantizer
+
+from csteer.errors import UserError
+from csteer.models.chat import Chat
+from csteer.models.families import family_of
+from csteer.models.hardware import fastest_dtype, pick_device
+from csteer.models.settings import SPREAD, ModelSettings
+
+
+def load_config(settings: ModelSettings) -> Any:
+    config = _fetch(AutoConfig, settings)
+    if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or config.is_encoder_decoder:
+        raise UserError(
+            f"{settings.id} is of type {config.model_type!r}, which is no decoder that takes pictures and text; "
+            "set model.id to a vision-language chat model"
+        )
+    if quantization := quantization_of(config):
+        try:
+            AutoHfQuantizer.from_config(dict(quantization), pre_quantized=True).validate_environment(
+                device_map={"": pick_device(settings.device)}, weights_only=True
+            )
+        except (ImportError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{settings.id} is quantised in a way that cannot run here; meet what follows, "
+                f"or set model.id to the unquantised checkpoint. {error}"
+            ) from error
+    return config
+
+
+def load_chat(settings: ModelSettings, config: Any) -> Chat:
+    processor = _fetch(AutoProcessor, settings)
+    if not (hasattr(processor, "tokenizer") and processor.chat_template):
+        raise UserError(f"{settings.id} has no chat template for pictures; set model.id to its Instruct checkpoint")
+    return Chat(processor, family_of(config.model_type, settings))
+
+
+def load_weights(settings: ModelSettings) -> Any:
+    device = pick_device(settings.device)
+    model, report = _fetch(
+        AutoModelForImageTextToText,
+        settings,
+        dtype=fastest_dtype(device) if settings.dtype == "auto" else settings.dtype,
+        device_map="auto" if settings.device == SPREAD else device,
+        use_safetensors=True,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
+        raise UserError(f"{settings.id} lacks {len(missing)} of its weights, such as {missing[0]}; fetch it again")
+    return model
+
+
+def quantization_of(config: Any) -> dict[str, Any] | None:
+    return getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(), "quantization_config", None
+    )
+
+
+def _fetch(auto: Any, settings: ModelSettings, **options: Any) -> Any:
+    try:
+        return auto.from_pretrained(settings.id, revision=settings.revision, trust_remote_code=False, **options)
+    except (OSError, ValueError, ImportError) as error:
+        raise UserError(f"{settings.id} could not be loaded; check model.id and its files. {error}") from error
