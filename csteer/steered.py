@@ -4,9 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from csteer.answering.question import Answer, Media, Question
 from csteer.answering.reply import Reply
@@ -15,15 +13,17 @@ from csteer.answering.showing import view_of
 from csteer.files import digest
 from csteer.items.regions import Region
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.engine import Engine, Row
 from csteer.models.query import choice_answers, make_query
 from csteer.models.settings import ModelSettings
-from csteer.models.steering import Steering
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.view import View
 from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
 from csteer.vectors import VectorSet
+
+if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
+    from csteer.models.engine import Engine
+    from csteer.models.steering import Steering
 
 __all__ = ["Answer", "Question", "SteeredModel"]
 
@@ -51,8 +51,10 @@ class SteeredModel:
         return cls(model, MarkStyle(**provenance.marks), provenance.query_prompts, vector_set)
 
     @property
-    def engine(self) -> Engine:
+    def engine(self) -> "Engine":
         """Loaded on first use, so that a bad question is refused at once."""
+        from csteer.models.engine import Engine
+
         with self._one_at_a_time:
             self._engine = self._engine or Engine.load(self._checkpoint.settings)
             return self._engine
@@ -91,19 +93,25 @@ class SteeredModel:
     def view(self, asked: Question) -> View:
         """What the model is shown."""
         asked.check()
+        earlier = "".join(part or "" for turn in asked.turns for part in turn.parts)
+        answer_tokens = 0 if asked.choices else asked.max_tokens
+        self._checkpoint.context.check(earlier + asked.question, asked.choices, asked.fewest_pictures, answer_tokens)
         return view_of(asked, self._marks, self._checkpoint.family.seen_size, self._checkpoint.settings.frames)
 
     def begin(self, asked: Question) -> Reply:
         """Looks at the picture. Every refusal comes here, so that one question cannot fail a batch."""
         view = self.view(asked)
         decision = decide_for(self.vector_set, asked, view)
-        with self._one_at_a_time, torch.no_grad():
+        from csteer.models.rows import Row
+
+        with self._one_at_a_time:
             engine = self.engine
-            choice_answers(tuple(asked.choices), engine.choice_style)
+            answers = choice_answers(tuple(asked.choices), engine.choice_style)
             query = make_query(asked.question, tuple(asked.choices), engine.choice_style, self._prompts)
             if asked.turns:
                 view, query = engine.chat.within(asked.turns, view, query)
             row = Row(engine.prefill(view), query, self._steering(decision), asked.seed % 2**64, asked.temperature)
+            engine.check_fits(row, max((len(engine.chat.answer(text)) for text in answers), default=asked.max_tokens))
             return Reply(asked, decision, row, len(row.prefix.tokens) + len(engine.branch(row).tokens))
 
     def complete(self, replies: Sequence[Reply]) -> list[Answer]:
@@ -118,13 +126,15 @@ class SteeredModel:
         finished: Callable[[Reply], None] = lambda _: None,
     ) -> None:
         """One round for unfinished replies. After each token, `go_on` may leave a reply for the next round."""
-        with self._one_at_a_time, torch.no_grad():
+        with self._one_at_a_time:
             if scored := [reply for reply in replies if reply.asked.choices]:
                 self._choose(scored, finished)
             if written := [reply for reply in replies if not reply.asked.choices]:
                 self._write(written, go_on, finished)
 
-    def _steering(self, decision: Decision) -> Steering | None:
+    def _steering(self, decision: Decision) -> "Steering | None":
+        from csteer.models.steering import Steering
+
         if not (self.vector_set and decision.plan):
             return None
         if decision.plan not in self._steerings:

@@ -5,10 +5,11 @@ from typing import Any
 from csteer.datasets import dataset_named
 from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
-from csteer.items.item import Item
+from csteer.items.item import Item, Kind
 from csteer.models.families.family import NO_LAYOUT
 from csteer.models.query import choice_answers
 from csteer.pictures.identity import all_content_ids
+from csteer.pictures.render import frames_cited_by
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
 from csteer.tasks.guards import guard_items, held_out
@@ -25,6 +26,10 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
     _check_layers(build, "vectorize")
     if build.design.points and not checkpoint.family.knows_layout:
         raise UserError(NO_LAYOUT)
+    if not checkpoint.downloaded:
+        from csteer.models.loading import load_chat, load_config
+
+        load_chat(checkpoint.settings, load_config(checkpoint.settings))  # refuses before any data is fetched too
     downloads = [] if checkpoint.downloaded else [f"the weights of {config.model.id}"]
     sample, evaluation = (_items(build, role, download, downloads) for role in ROLES)
     outlook: dict[str, Any] = {
@@ -36,6 +41,7 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
     if sample is None:  # not downloaded yet; the hub's training sets have one Item a picture
         rolled_out = None if config.sample.size == "all" else config.sample.size * bool(build.design.reads)
     else:
+        _check_context(build, sample, config.rollout.max_tokens)
         rolled_out = sum(map(build.design.rolls_out, sample))
         outlook["sample"] = {"pictures": len(by_picture(sample)), "questions": len(sample)}
     rollouts = None if rolled_out is None else rolled_out * config.rollout.count
@@ -63,6 +69,23 @@ def check_evaluation_settings(build: Build) -> None:
     for kind in by_kind(items):
         site_groups(build.config.evaluate.mode, kind)
     choice_answers(max((item.choices for item in items), key=len), build.checkpoint.settings.choices or "text")
+    _check_context(build, items, build.config.evaluate.max_tokens)
+
+
+def tuning_arms(build: Build, kind: Kind) -> int:
+    """At most, for a dev question."""
+    if build.design.is_fitted:
+        return 1 + len(build.config.evaluate.strengths)
+    return sum(1 + len(cells) for cells in grid_for(build, None, kind))
+
+
+def _check_context(build: Build, items: list[Item], max_tokens: int) -> None:
+    for item in items:
+        pictures = len(item.images) or len(frames_cited_by(item))
+        try:
+            build.checkpoint.context.check(item.question, item.choices, pictures, 0 if item.choices else max_tokens)
+        except UserError as error:
+            raise UserError(f"item {item.id}: {error}") from error
 
 
 def _check_guards(build: Build, sample: list[Item], download: bool, downloads: list[str]) -> int | None:
@@ -93,7 +116,7 @@ def _items(build: Build, role: Role, download: bool, downloads: list[str]) -> li
 
 def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlook: dict[str, Any]) -> int:
     """Returns how many answers the judge grades at most."""
-    settings, is_fitted = build.config.evaluate, build.design.is_fitted
+    settings = build.config.evaluate
     if len({item.modality for item in sample + items}) > 1:
         raise UserError("vectors are kept per modality, so sample and evaluation must both be images or both be videos")
     check_evaluation_settings(build)
@@ -102,5 +125,5 @@ def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlo
     split = split_items(items, all_content_ids(sample))
     outlook["evaluate"] = {"dev": len(split.dev), "test": len(split.test), "dropped": split.dropped}
     dev, test = (len(by_kind(side).get("open", ())) for side in (split.dev, split.test))
-    arms = 1 + len(settings.strengths) if is_fitted else sum(1 + len(cells) for cells in grid_for(build, None, "open"))
+    arms = tuning_arms(build, "open")
     return dev * arms + test * TEST_ARMS + settings.paper_protocol * (dev + test) * arms

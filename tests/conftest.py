@@ -27,6 +27,7 @@ for name in [
     del os.environ[name]
 PREFECT_HOME, PREFECT_PORT = tempfile.TemporaryDirectory(), free_port()
 os.environ["PREFECT_HOME"] = PREFECT_HOME.name
+os.environ["HF_ASSETS_CACHE"] = os.path.join(PREFECT_HOME.name, "assets")  # where passed trials are remembered
 os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{PREFECT_PORT}/api"
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])

@@ -7,7 +7,7 @@ from typing import Any
 from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Kind
-from csteer.items.markers import labels_in
+from csteer.items.markers import cited_frames, labels_in
 from csteer.items.regions import Region, label_regions
 from csteer.models.conversation import Turn
 from csteer.pictures.media import PictureSource
@@ -40,6 +40,13 @@ class Question:
     @property
     def text(self) -> str:
         return "\n".join([self.question, *self.choices])
+
+    @property
+    def fewest_pictures(self) -> int:
+        """That the model will be shown, as far as is known without opening them."""
+        if isinstance(self.media, list | tuple) and self.fps is None:
+            return len(self.media)
+        return len(cited_frames(self.text))
 
     def check(self) -> None:
         if not _are_texts(self.choices) or not all(

@@ -1,17 +1,20 @@
 """An answer in progress."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from csteer.answering.question import Answer, Question
 from csteer.answering.rule import Decision
-from csteer.models.engine import Row
+
+if TYPE_CHECKING:
+    from csteer.models.rows import Row
 
 
 @dataclass(eq=False)
 class Reply:
     asked: Question
     decision: Decision
-    row: Row
+    row: "Row"
     prompt_tokens: int
     tokens: tuple[int, ...] = ()
     text: str = ""

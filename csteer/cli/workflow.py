@@ -46,12 +46,14 @@ def build(
     """Build, evaluate and register a vector set."""
     opened = prepare_flow(overrides)
     from csteer.flows.planned import Planned
+    from csteer.tasks.estimate import estimate
     from csteer.tasks.preflight import preflight
     from csteer.verdict.champion import next_step
     from csteer.verdict.record import Verdict
 
     if dry_run:
         outlook = preflight(opened, download=False)
+        outlook |= estimate(opened, outlook)
         return print_json(outlook) if as_json else _print_outlook(outlook)
     planned = Planned.open("params.yaml", overrides or ())
     if not planned.recalled:
@@ -83,6 +85,7 @@ def _print_outlook(outlook: dict[str, Any]) -> None:
         return "not known until the data is downloaded" if count is None else f"{count:,}"
 
     print(f"Model: {outlook['model']} at {outlook['revision']}")
+    print(f"Engine: {outlook['engine']}")
     print(f"To download: {'; '.join(outlook['downloads']) or 'nothing'}")
     if sample := outlook.get("sample"):
         print(f"Sample: {sample['questions']} questions on {sample['pictures']} pictures")
@@ -94,6 +97,9 @@ def _print_outlook(outlook: dict[str, Any]) -> None:
             f"{split['dropped']} dropped for sharing an image with the sample"
         )
     print(f"Calls to a judge's server, at most: {known(outlook['judge_calls'])}")
+    print(f"Memory: about {outlook['memory_bytes'] / 1e9:.1f} GB, at {outlook['tokens_a_picture']:,} tokens a picture")
+    minutes = None if outlook["seconds"] is None else 1 + outlook["seconds"] // 60
+    print(f"Minutes of the model's work, roughly: {known(minutes)}")
 
 
 def stage(name: str) -> None:

@@ -11,7 +11,7 @@ from csteer.models.checkpoint import inspect_checkpoint
 from csteer.models.context import Context
 from csteer.models.engine import Row
 from csteer.models.settings import ModelSettings
-from tests.models.test_engine import DECOMPOSED, EVERYWHERE, SHORT, assert_parity, clip, image, query, steer
+from tests.models.test_engine import DECOMPOSED, EVERYWHERE, SHORT, assert_parity, clip, image, picture, query, steer
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def context(tiny_model):
 @pytest.mark.parametrize(
     ("asked", "cause"),
     [
-        ({"question": "图" * 8000}, "for the question and its choices"),
+        ({"question": "鹿" * 8000}, "for the question and its choices"),
         ({"question": "Which?", "choices": [f"{n} " + "word " * 399 for n in range(100)]}, "for the question"),
         ({"question": "What?", "pictures": 256}, "for the pictures"),
         ({"question": "word " * 3900, "pictures": 4, "answer_tokens": 4096}, "for the answer"),
@@ -39,13 +39,11 @@ def test_tokens_count_and_not_characters_and_a_long_context_has_a_limit_too(cont
         Context(262_144, 1, context.find_tokenizer).check("图" * 20_000)
 
 
-def test_the_early_check_needs_no_torch(tiny_model):
-    script = (
-        "import sys; from csteer.models.checkpoint import *; "
-        "inspect_checkpoint(ModelSettings(sys.argv[1])).context.check('word ' * 4000); "
-        "assert 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", script, tiny_model()], check=True)
+def test_the_command_line_refuses_before_it_imports_torch(tiny_model, tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from csteer.cli.main import main; main()"
+    picture().save(tmp_path / "a.png")
+    command = [sys.executable, "-c", script, "ask", "a.png", "鹿" * 8000, "--model", tiny_model()]
+    assert "context holds 8,192" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
 
 
 def test_the_engine_counts_exactly_before_it_runs_the_model(tiny_engine, monkeypatch):

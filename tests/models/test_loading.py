@@ -131,7 +131,9 @@ def test_a_passed_trial_is_remembered_for_its_revision(folder, tmp_path, monkeyp
 
 def test_a_model_that_is_spread_over_devices_runs_on_the_plain_engine(folder, tiny_engine, tmp_path):
     """The disk stands in for a second GPU: accelerate moves tensors by the same hooks."""
-    places = {"": "cpu", "model.language_model.layers.2": "disk"}
+    inner = ["embed_tokens", "rotary_emb", "norm", "layers.0", "layers.1", "layers.3"]
+    outer = ["vision_tower", "multi_modal_projector", "image_newline", *(f"language_model.{name}" for name in inner)]
+    places = {f"model.{name}": "cpu" for name in outer} | {"lm_head": "cpu", "model.language_model.layers.2": "disk"}
     model = AutoModelForImageTextToText.from_pretrained(folder, device_map=places, offload_folder=tmp_path)
     engine = Engine(model, tiny_engine("llava_onevision").chat, ModelSettings())
     assert engine.description == "plain, because the model is spread over several devices"
