@@ -122,7 +122,8 @@ class _Trial:
     def _error_of(self, runner: Runner) -> float:
         """Scores the answer, and decodes it by dictation."""
         inputs, before = self._chat.start(self._view)
-        row, heads = Row(runner.look(on_device(inputs, self._model), before, False), Query(QUESTION)), []
+        row = Row(runner.look(on_device(inputs, self._model), before, False), Query(QUESTION))
+        heads: list[Tensor] = []
         score = float(runner.score([row], [self._answer], _BUDGET))
 
         def dictate(_: Any, __: Any, logits: Tensor) -> Tensor:

@@ -129,6 +129,7 @@ def test_a_passed_trial_is_remembered_for_its_revision(folder, tmp_path, monkeyp
         load(folder, revision="local-b")
 
 
+@pytest.mark.filterwarnings("ignore:The following device_map keys")
 def test_a_model_that_is_spread_over_devices_runs_on_the_plain_engine(folder, tiny_engine, tmp_path):
     """The disk stands in for a second GPU: accelerate moves tensors by the same hooks."""
     inner = ["embed_tokens", "rotary_emb", "norm", "layers.0", "layers.1", "layers.3"]
