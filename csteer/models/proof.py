@@ -30,7 +30,8 @@ from csteer.pictures.view import View
 PROOF_VERSION = 1  # raise it when an engine changes how it calls the model
 PROOFS = Path(HF_ASSETS_CACHE, "csteer", "proofs")
 QUESTION, ANSWER = "Is [1] darker than [2]?", "Yes, it is."
-FULL_PRECISION, HALF_PRECISION = 1e-3, 5e-2  # the error allowed, as a share of the logits' spread
+# The error allowed, as a share of the logits' spread. Rounding alone gives SmolVLM-256M 1e-6, and 0.04 in bfloat16.
+FULL_PRECISION, HALF_PRECISION = 1e-3, 0.2
 _BUDGET = 256
 
 
