@@ -47,7 +47,7 @@ def test_boxes_drawn_on_a_turned_photo_give_the_plain_and_the_steered_answer(pag
     exif[ExifTags.Base.Orientation] = 6
     picture(size=(200, 280)).save(photo, exif=exif)
     requested = []
-    page.on("request", lambda request: requested.append(request.url))
+    page.on("request", lambda request: requested.append(request))
     with running(lambda: model, key="secret") as client:
         address = f"http://127.0.0.1:{client.base_url.port}/"
         page.goto(address)
@@ -57,8 +57,12 @@ def test_boxes_drawn_on_a_turned_photo_give_the_plain_and_the_steered_answer(pag
         for box in [*BOXES, Box(5, 5, 50, 50)]:
             drag(page, box, (280, 200))
         page.click("#undo")
-        expected = tuple(model.ask(photo, "What is [1]?", regions=BOXES, steer=steer) for steer in (False, True))
-        assert ask(page) == expected and expected[0] != expected[1]
+        shown = ask(page)
+        sent = [region["box"] for region in requested[-1].post_data_json["regions"]]
+        assert sent == [pytest.approx([box.x0, box.y0, box.x1, box.y1], abs=2) for box in BOXES]
+        regions = [Box(*box) for box in sent]
+        assert shown == tuple(model.ask(photo, "What is [1]?", regions=regions, steer=steer) for steer in (False, True))
+        assert shown[0] != shown[1]
         assert model.version in page.text_content("#steered-note")
 
         page.fill("#choices", "\n".join(choices))
@@ -67,4 +71,4 @@ def test_boxes_drawn_on_a_turned_photo_give_the_plain_and_the_steered_answer(pag
 
         page.fill("#question", "What is [3]?")
         assert ask(page) == ("", "") and "[3] has no region" in page.text_content("#error")
-    assert all(url.startswith((address, "data:")) for url in requested)
+    assert all(request.url.startswith((address, "data:")) for request in requested)

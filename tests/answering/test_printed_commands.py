@@ -1,0 +1,39 @@
+"""The commands that csteer prints on the way to an answer work as they are printed."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from csteer.registry.versions import open_vectors
+from csteer.verdict.champion import next_step
+from tests.made_up_versions import make_version, picture
+from tests.shared_data import DATA, needs_data
+from tests.workspaces import Workspace
+
+BOX = "10,20,90,140"
+
+
+def command_in(text):
+    return shlex.split(text.strip().rpartition(": csteer ")[2])
+
+
+@needs_data
+def test_the_advice_for_an_open_question_to_a_version_for_choices_leads_to_an_answer(new_workspace):
+    photos = {"dataset": "coco", "path": str(DATA / "coco-photos/annotations.json"), "questions": "name"}
+    workspace = new_workspace(sample=photos, evaluate=photos | {"size": 16}, vectorize={"design": "fitted", "steps": 2})
+    workspace.run("build")
+    picture().save(workspace.root / "a.png")
+    asking = ["ask", "a.png", "What is [1]?", "--box", BOX, "--max-tokens", 2, "--vectors"]
+    tuned = workspace.json(*command_in(workspace.error(*asking, "models:/demo/1")))
+    assert workspace.json(*asking, tuned["uri"])["steered"]
+
+
+@pytest.mark.parametrize("kind", ["open", "choices"])
+def test_the_hint_after_a_build_asks_a_kind_of_question_that_the_version_steers(tiny_model, tmp_path, kind):
+    verdict = open_vectors(make_version(tmp_path / "version", tiny_model(), **{kind: ["markers"]})).verdict
+    hint = next_step(replace(verdict, result="helps", not_above=[]), "fitted", "version")
+    picture().save(tmp_path / "a.png")
+    filled = {"MEDIA": "a.png", "QUESTION": "What is [1]?", "X0,Y0,X1,Y1": BOX}
+    words = [filled.get(word, word) for word in command_in(hint)]
+    assert Workspace(tmp_path).json(*words, "--max-tokens", 2)["steered"]
