@@ -47,7 +47,13 @@ def run_benchmark(
     runs = {}
     for dataset, path in paths.items():  # all data is read before any long work
         if (modality := dataset_named(dataset).modality) and modality in by_modality:
-            source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True, "guards": []}
+            source: dict[str, Any] = {
+                "dataset": dataset,
+                "path": path,
+                "questions": None,
+                "paper_protocol": True,
+                "guards": [],
+            }
             evaluate = build.config.evaluate.model_copy(update=source | ({"size": "all"} if whole else {}))
             on_dataset = build.changed(build.config.model_copy(update={"evaluate": evaluate}))
             runs[dataset] = build_for(on_dataset, by_modality[modality], overrides), by_modality[modality]

@@ -20,7 +20,9 @@ def singular(word: str) -> str:
 
 
 def _read() -> tuple[dict[str, str], dict[str, set[str]], list[frozenset[str]]]:
-    meanings, broader, families = {}, dict[str, set[str]](), []
+    meanings: dict[str, str] = {}
+    broader: dict[str, set[str]] = {}
+    families = []
     for block in Path(__file__).with_name("lexicon.txt").read_text(encoding="utf-8").split("\n\n"):
         family = set()
         for line in (line for line in block.splitlines() if not line.startswith("#")):
