@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_BY_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids", "token_type_ids")
+from csteer.models.chat import is_by_token
+
 _PIXELS = ("pixel_values", "pixel_values_videos")
 
 
@@ -17,7 +18,7 @@ def extended(inputs: Mapping[str, Any], tokens: Sequence[int]) -> dict[str, Tens
     more = torch.tensor([tokens], dtype=torch.long)
     added = {"input_ids": more, "attention_mask": torch.ones_like(more)}
     return {
-        name: torch.cat([value, added.get(name, torch.zeros_like(more))], dim=1) if name in _BY_TOKEN else value
+        name: torch.cat([value, added.get(name, torch.zeros_like(more))], dim=1) if is_by_token(name) else value
         for name, value in inputs.items()
         if isinstance(value, Tensor)
     }
@@ -31,7 +32,7 @@ def collated(rows: Sequence[Mapping[str, Tensor]], pad_token: int) -> dict[str, 
         longest, padded = max(part.shape[1] for part in parts), []
         for part in parts:
             short = longest - part.shape[1]
-            sides = [short, 0] if name in _BY_TOKEN else [0, 0] * (part.dim() - 2) + [0, short]
+            sides = [short, 0] if is_by_token(name) else [0, 0] * (part.dim() - 2) + [0, short]
             padded.append(F.pad(part, sides, value=pad_token if name == "input_ids" else 0))
         batch[name] = torch.cat(padded)
     return batch

@@ -45,7 +45,11 @@ class Steerer:
         self.chat = Chat(processor, family_of(model.config.model_type, self._settings))
         self._style = self._settings.choices or self.chat.family.choices
         self._gate = MarkerGate(processor.tokenizer, model.get_input_embeddings().num_embeddings, torch.device("cpu"))
-        visual = {getattr(processor, name, None) for name in ("image_token_id", "video_token_id")}
+        visual = {
+            getattr(owner, f"{media}_token_id", None)
+            for owner in (processor, model.config)
+            for media in ("image", "video")
+        }
         instructions = vector_set.provenance.query_prompts.values()
         self._reader = PromptReader(self.chat, {token for token in visual if token is not None}, instructions)
         self._prepared: LRUCache[tuple[str, tuple[int, ...]], _Prepared] = LRUCache(len(_DTYPES) * 2 * REMEMBERED)

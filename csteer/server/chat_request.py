@@ -168,6 +168,7 @@ def _conversation(messages: tuple[_Message, ...]) -> tuple[list[bytes], list[Tur
         raise UserError("only a user's message can hold a picture; move it to one")
     # Some chat templates drop a system message that does not come first.
     system = [piece for role, pieces in spoken if role in ("system", "developer") for piece in pieces if piece]
+    turns: list[tuple[str, list[_Piece]]]
     turns = [(role, _in_order(pieces)) for role, pieces in spoken if role in ("user", "assistant")]
     if not turns or turns[-1][0] != "user" or not isinstance(question := turns[-1][1].pop(), str):
         raise UserError("`messages` must end with a user's message that has text; add the question")

@@ -8,11 +8,12 @@ import pytest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from csteer.files import read_jsonl, write_jsonl
+from csteer.pictures.media import picture_id
 from csteer.registry import load, steer
+from csteer.verdict.split import is_dev
 from tests import docs
 from tests.made_up_versions import REGION_RECORDS, REGIONS, picture, user_message
 from tests.server.running import running
-from tests.workspaces import sets
 
 VERSION, TOKENS = "models:/demo@champion", 3
 QUESTIONS = [
@@ -36,15 +37,25 @@ def write_questions(folder, seeds):
     return {"dataset": "jsonl", "path": str(folder / "items.jsonl"), "size": "all"}
 
 
+def seeds_for(folder, dev, test):
+    """Of so many pictures on each side of the split."""
+    sides = {True: [], False: []}
+    for seed in range(10, 40):
+        picture(seed).save(folder / f"{seed}.png")
+        sides[is_dev(picture_id(folder / f"{seed}.png"))].append(seed)
+    return sides[True][:dev] + sides[False][:test]
+
+
 @pytest.fixture(scope="module", params=["fitted", "pointed"])
 def workspace(request, new_workspace, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     workspace = new_workspace(
         sample=write_questions(data / "sample", range(3)),
-        evaluate=write_questions(data / "test", range(10, 18)) | {"strengths": [8], "max_tokens": TOKENS},
+        evaluate=write_questions(data / "test", seeds_for(data, dev=1, test=5))
+        | {"strengths": [8], "max_tokens": TOKENS},
         vectorize={"design": request.param, "steps": 2},
     )
-    workspace.run("build", *sets("auto_promote=false"))
+    workspace.run("build")
     workspace.run("vectors", "promote", "models:/demo/1", "--force")
     workspace.questions = data / "test/items.jsonl"
     return workspace
@@ -71,7 +82,7 @@ def test_twenty_questions_get_the_verdicts_answers_by_every_route(workspace, tin
         return workspace.json("ask", path, question, *options, "--vectors", VERSION, "--max-tokens", TOKENS)["answer"]
 
     with monkeypatch.context() as patched:
-        patched.setattr("csteer.steered.Engine.load", lambda _: model.engine)  # not loaded twenty times over
+        patched.setattr("csteer.models.engine.Engine.load", lambda _: model.engine)  # not loaded twenty times over
         assert [by_command(*one) for one in asked] == expected
 
     workspace.run("predict", workspace.questions, "--vectors", VERSION, "--out", "a.jsonl", "--max-tokens", TOKENS)

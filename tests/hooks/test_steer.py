@@ -82,6 +82,20 @@ def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family):
     assert held.expected() != held.expected(steer=False)
 
 
+@pytest.mark.parametrize("family", ["gemma3", "llava_onevision"])
+def test_other_architectures_give_the_answers_of_load(holding, family):
+    held = holding(family)
+    questions = [Question(picture(n), text, regions=REGIONS, max_tokens=5) for n, text in enumerate([CITING, "[2]?"])]
+    with held.steer() as steering:
+        assert held.generate(steering.batch(questions)) == held.loaded.ask_batch(questions)
+        held.generate(
+            held.own_inputs(
+                [CITING, NOT_CITING], [steering.mark(picture(), REGIONS)] * 2, padding=True, padding_side="left"
+            )
+        )
+    assert steering.steered == [True, True]
+
+
 @pytest.mark.parametrize("pointed", [False, True])
 @pytest.mark.parametrize("use_cache", [True, False])
 def test_a_prompt_of_ones_own_gets_the_measured_picture_size_and_the_same_rule(holding, pointed, use_cache):

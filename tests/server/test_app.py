@@ -100,7 +100,7 @@ def test_a_conversation_counts_in_the_answer_and_looks_at_its_picture_once(clien
     looks = []
     with model.engine.model.model.vision_model.register_forward_hook(lambda *_: looks.append(1)):
         follow_up = create(client, messages=turns)
-    assert len(looks) <= 1 and follow_up.steered
+    assert not looks and follow_up.steered
     answers = [follow_up.choices[0].message.content, said(client, "And [2]?")]
     answers.append(said(client, messages=[{"role": "system", "content": "Be brief."}, *turns]))
     assert len(set(answers)) == 3

@@ -52,6 +52,8 @@ def test_boxes_drawn_on_a_turned_photo_give_the_plain_and_the_steered_answer(pag
         address = f"http://127.0.0.1:{client.base_url.port}/"
         page.goto(address)
         page.fill("#key", "secret")
+        page.press("#key", "Tab")
+        page.get_by_text(model.version).wait_for()
         page.set_input_files("#file", photo)
         page.wait_for_selector("canvas")
         for box in [*BOXES, Box(5, 5, 50, 50)]:
