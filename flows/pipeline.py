@@ -21,7 +21,8 @@ from csteer.tasks.progress import say
 from csteer.tasks.stage import Finished, run_stage
 from csteer.tasks.stages import STAGES
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 _started: list[str] = []  # the tasks that this process has begun
 
 

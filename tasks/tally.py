@@ -53,3 +53,6 @@ class CountedJudge:
 
     def check(self) -> None:
         self.judge.check()
+
+    def close(self) -> None:
+        self.judge.close()

@@ -11,7 +11,6 @@ import pytest
 from mlflow import MlflowClient
 
 from csteer.registry.versions import open_vectors
-from tests.workspaces import Workspace
 
 
 @pytest.fixture(scope="module")
@@ -85,10 +84,10 @@ def test_a_version_is_described_and_a_tuned_one_names_its_parent(built, tmp_path
 
 @pytest.mark.system
 def test_a_read_only_workspace_can_be_read_wherever_it_lies(built):
-    reader = {"user": "nobody"} if os.geteuid() == 0 else {}  # root may write anywhere
+    like_anyone = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)  # root may write anywhere
     with tempfile.TemporaryDirectory() as folder:
-        root = Workspace(built.root).copy(Path(folder, "copy")).root
+        root = built.copy(Path(folder, "copy")).root
         subprocess.run(["chmod", "-R", "a+rX,a-w", folder], check=True)
-        script = "csteer vectors list && csteer vectors show models:/demo/1"
-        done = subprocess.run(["sh", "-c", script], cwd=root, capture_output=True, text=True, **reader)
+        script = "! touch probe && csteer vectors list && csteer vectors show models:/demo/1"
+        done = subprocess.run([*like_anyone, "sh", "-c", script], cwd=root, capture_output=True, text=True)
     assert done.returncode == 0 and "models:/demo/1" in done.stdout and "design: rewrite" in done.stdout, done.stderr
