@@ -75,7 +75,9 @@ stages:
   evaluate:
     cmd: csteer stage evaluate
     deps:
+    - data/samples
     - data/scores.jsonl
+    - data/kept.jsonl
     - data/rewrites.jsonl
     - data/vectors
     - csteer/prompts/ask-letter.txt

@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from csteer.datasets import load_items
-from csteer.datasets.request import Request
+from csteer.files import read_jsonl
+from csteer.items.item import Item
 from csteer.items.regions import Point
+from csteer.tasks.build import Build
 
 LOCAL = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "MLFLOW_", "CSTEER_"))}
 LOCAL["PREFECT_HOME"] = str(Path.cwd() / ".prefect")  # hides a server named in the user's Prefect profile
@@ -26,14 +27,29 @@ def csteer(*arguments: str) -> str:
     return done.stdout
 
 
-def build(*arguments: str) -> str:
-    return re.findall(r"egistered as (models:/\S+);", csteer("build", *arguments))[0]
+def build(*arguments: str) -> tuple[str, Path]:
+    """The version, and the folder of its evaluation."""
+    printed = csteer("build", *arguments)
+    return re.findall(r"egistered as (models:/[\w/]+)", printed)[0], Path(
+        re.findall(r"Report: (.+)", printed)[0]
+    ).parent
+
+
+def first_fixed(folder: Path) -> Item:
+    """The first test question that the plain model got wrong and the steered one right."""
+    scores = {(line["id"], line["arm"]): line["score"] for line in read_jsonl(folder / "predictions.jsonl")}
+    items = Build.open().items("evaluate")
+    return next(
+        item for item in items if (scores.get((item.id, "baseline")), scores.get((item.id, "steered"))) == (0, 1)
+    )
 
 
 def main() -> None:
-    rewrite, fitted = build(), build("--set", "vectorize.design=fitted")
+    rewrite, _ = build()
+    fitted, evaluation = build("--set", "vectorize.design=fitted")
     csteer("vectors", "compare", rewrite, fitted)
-    (item,) = load_items("scenes", Request("evaluate", Path("work/datasets"), size=1, seed=1000))  # a new scene
+    item = first_fixed(evaluation)
+    print("\nThe next question was picked from the test because steering fixes it. The verdict above is the measure.")
     points = [part for at in item.regions if isinstance(at, Point) for part in ("--point", f"{at.x},{at.y}")]
     choices = [part for choice in item.choices for part in ("--choice", choice)]
     csteer("ask", str(item.images[0]), item.question, *points, *choices, "--vectors", fitted, "--compare")

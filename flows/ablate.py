@@ -36,7 +36,7 @@ def ablate(
         datasets: Evaluation sets, each NAME or NAME=PATH, in place of evaluate.dataset.
     """
     base = Build.open(config, overrides or ())
-    data = ", ".join(datasets or [base.config.evaluate.name])
+    data = ", ".join(datasets or [base.config.evaluate.title])
     name_run(f"{base.config.name} {what} on {data}")
     with running(base), open_registry(base.workspace.root, create=True) as registry:
         builds = variants(base, what, datasets or ())

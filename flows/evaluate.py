@@ -36,7 +36,7 @@ def evaluate_version(
         overrides: Settings for this run alone, such as "evaluate.size=600".
     """
     build = Build.open(config, overrides or ())
-    (uri, address), data = _pinned(vectors, build.workspace.root), build.config.evaluate.name
+    (uri, address), data = _pinned(vectors, build.workspace.root), build.config.evaluate.title
     name_run(f"{uri} on {data}")
     with version_folder(uri, build.workspace.root) as folder:
         vector_set = read_version(folder, vectors)

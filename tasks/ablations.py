@@ -1,9 +1,8 @@
 """What each ablation varies, and its table and plot."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, get_args
-
-import safetensors.numpy
 
 from csteer.datasets import dataset_named
 from csteer.errors import UserError
@@ -11,8 +10,9 @@ from csteer.pictures.render import render
 from csteer.plan import Mode, describe_plan
 from csteer.report import plots
 from csteer.tasks.build import Build
+from csteer.tasks.gazes import gazes
 from csteer.tasks.params import make_config
-from csteer.tasks.shards import JOBS, by_picture
+from csteer.tasks.shards import by_picture
 from csteer.vectors import VectorSet
 from csteer.verdict.record import Verdict
 from csteer.verdict.words import interval_text, points
@@ -21,7 +21,6 @@ Verdicts = Mapping[tuple[str, str], Verdict]  # by dataset and variant
 Changes = dict[str, dict[str, Any]]  # by section
 DESIGNS = ("refer", "shuffle", "truth", "rewrite", "fitted")
 SCALE_POINTS = 6  # halving from sample.size, so 1,024 gives 32 to 1,024
-ATTENTION_PICTURES = 4
 
 
 def variants(base: Build, what: str, datasets: Sequence[str]) -> dict[tuple[str, str], Build]:
@@ -74,16 +73,9 @@ def figure_of(what: str, verdicts: Verdicts) -> bytes:
 def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
     """For the first questions on single pictures; None where there are none."""
     kind, plan = next(iter(vector_set.plans.items()))
-    suitable = [item for item in build.items("evaluate") if item.kind == kind and len(item.images) == 1]
-    if not (items := [picture[0] for picture in by_picture(suitable)[:ATTENTION_PICTURES]]):
-        return None
-    general = build.prompts["general-question"]
-    job = build.job(JOBS.attention_maps, items, weights=vector_set.weights, plan=plan, general_question=general)
-    (maps,) = map(safetensors.numpy.load, build.run([job]))
-    pictures = [render(item, build.config.marks, build.checkpoint.family.seen_size).pictures[0] for item in items]
-    return plots.attention(
-        [(item.question, picture, maps[item.id]) for item, picture in zip(items, pictures, strict=True)]
-    )
+    found = gazes(build, vector_set.weights, plan, [item for item in build.items("evaluate") if item.kind == kind])
+    show = partial(render, style=build.config.marks, seen=build.checkpoint.family.seen_size)
+    return plots.attention([(item.question, show(item).pictures[0], maps) for item, maps in found]) if found else None
 
 
 def _changes(build: Build, what: str) -> dict[str, Changes]:

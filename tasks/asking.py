@@ -1,7 +1,7 @@
 """Asks evaluation Items in shards, and has the judge grade open answers while the model goes on."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import product
 from typing import Any
@@ -10,21 +10,35 @@ from csteer.items.item import Item
 from csteer.judge import Case, Grade
 from csteer.judge.offline.judge import can_grade
 from csteer.tasks.build import Build
-from csteer.tasks.shards import JOBS, in_shards
+from csteer.tasks.shards import JOBS, Job, in_shards
 from csteer.vectors import Weights
 from csteer.verdict.arms import Arm, Ask, Outcome, choose
+from csteer.verdict.trial import by_kind
 
 Answer = tuple[Item, Arm, dict[str, Any]]
+JobOf = Callable[[Sequence[Item]], Job]  # the job that answers a shard, each Item in every arm
 
 
 def asking(build: Build, weights: Weights) -> Ask:
     def ask(items: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
-        shards = _answers(build, weights, items, arms)
-        if items and items[0].kind == "open":
-            return _graded(build, shards)
-        return [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
+        # A job is told only what it uses, so that unsteered arms are shared between builds.
+        used = weights if any(arm.plan for arm in arms) else None
+        reminder = reminder_of(build) if any(arm.reminder for arm in arms) else ""
+        seed, most = build.config.seed, build.config.evaluate.max_tokens
+
+        def job(shard: Sequence[Item]) -> Job:
+            return build.job(
+                JOBS.answers, shard, arms=arms, weights=used, seed=seed, reminder=reminder, max_tokens=most
+            )
+
+        return _outcomes(build, items, arms, job)
 
     return ask
+
+
+def asked_by(build: Build, arm: str, items: Sequence[Item], job: JobOf) -> list[Outcome]:
+    """Items of any kind, in one arm that has a job of its own."""
+    return [outcome for asked in by_kind(items).values() for outcome in _outcomes(build, asked, [Arm(arm)], job)]
 
 
 def rough_items(build: Build, items: Sequence[Item]) -> set[str]:
@@ -38,18 +52,18 @@ def reminder_of(build: Build) -> str:
     return build.config.evaluate.reminder or build.prompts["reminder"]
 
 
-def _answers(build: Build, weights: Weights, items: Sequence[Item], arms: Sequence[Arm]) -> Iterator[list[Answer]]:
-    # A job is told only what it uses, so that unsteered arms are shared between builds.
-    used = weights if any(arm.plan for arm in arms) else None
-    reminder = reminder_of(build) if any(arm.reminder for arm in arms) else ""
-    seed, most = build.config.seed, build.config.evaluate.max_tokens
+def _outcomes(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> list[Outcome]:
+    shards = _answers(build, items, arms, job)
+    if items and items[0].kind == "open":
+        return _graded(build, shards)
+    return [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
+
+
+def _answers(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> Iterator[list[Answer]]:
     shards = in_shards(items)
     names = [arm.name for arm in arms]
     label = f"evaluate: {len(arms) - 1} Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
-    jobs = [
-        build.job(JOBS.answers, shard, arms=arms, weights=used, seed=seed, reminder=reminder, max_tokens=most)
-        for shard in shards
-    ]
+    jobs = [job(shard) for shard in shards]
     for result, shard in zip(build.run(jobs, label), shards, strict=True):
         yield [(item, arm, row) for (item, arm), row in zip(product(shard, arms), json.loads(result), strict=True)]
 

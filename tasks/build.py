@@ -89,9 +89,9 @@ class Build:
             source = getattr(self.config, role)
             prefer: Kind = "open" if role == "sample" and not self.design.uses_choices else "choices"
             path = self.workspace.locate(source.path) if source.path else None
-            size = None if source.size == "all" else source.size
             scratch = self.workspace.work / "datasets"
-            request = Request(role, scratch, path, size, self.config.seed, source.questions, prefer, download)
+            request = Request(role, scratch, path, source.most, self.config.seed, source.questions, prefer, download)
+            request = replace(request, spares_half=source.size == "auto")
             shows_plain = role == "evaluate" or self.design.shows_plain
             items = load_items(source.dataset, replace(request, survey=self.surveys[role], shows_plain=shows_plain))
             self.workspace.refuse_outputs(

@@ -13,6 +13,7 @@ from csteer.registry.versions import NAME
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Layers = Annotated[list[Annotated[int, Field(strict=True)]], Field(min_length=1)]
+AUTO_SAMPLE = 192  # pictures, or half of a smaller dataset
 _SECTIONS = ("model", "marks", "sample", "rollout", "judge", "filter", "rewrite", "vectorize", "evaluate", "workers")
 
 
@@ -23,11 +24,17 @@ class Section(BaseModel):
 class Source(Section):
     dataset: str = "scenes"
     path: str | None = None
-    size: Count | Literal["all"] = 48  # pictures in a sample, questions in an evaluation
+    size: Count | Literal["all", "auto"] = 48  # pictures in a sample, questions in an evaluation
     questions: str | list[str] | None = None
 
     @property
-    def name(self) -> str:
+    def most(self) -> int | None:
+        if self.size == "auto":
+            return AUTO_SAMPLE
+        return None if self.size == "all" else self.size
+
+    @property
+    def title(self) -> str:
         return f"{self.dataset} ({self.path})" if self.path else self.dataset
 
 
@@ -45,7 +52,7 @@ class Vectorize(Section):
     design: DesignName = "rewrite"
     size: Count | None = None  # use only the sample's first pictures
     position: Literal[-1, -2] = -1
-    layers: Layers | Literal["auto"] = "auto"  # this and the rest are for `fitted`
+    layers: Layers | Literal["auto"] = "auto"  # this and the rest are for `fitted` and `pointed`
     steps: Count | Literal["auto"] = "auto"
     learning_rate: float = Field(default=0.02, gt=0)
 
@@ -67,6 +74,7 @@ class Evaluate(Source):
     reminder: str | None = None
     paper_protocol: bool = False
     guards: list[Guard] = []
+    rivals: list[Literal["crop", "lora"]] = []
 
     @field_validator("guards")
     @classmethod

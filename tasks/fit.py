@@ -22,15 +22,17 @@ from csteer.vectors import Weights
 BATCH = 8  # positive sides per step
 ROUND_STEPS = 8
 FEWEST_AUTO_STEPS = 48
-POINTED_PASSES = 3
+POINTED_PASSES = 2
 PATIENCE = 2  # rounds without a better held-back loss
 HELD_BACK_SHARE, HELD_BACK_MOST = 1 / 6, 32  # pictures or groups
 AUTO_DEPTHS = (0.14, 0.27, 0.4, 0.54)
+POINTED_DEPTHS = tuple(0.05 + tenth / 10 for tenth in range(10))
 
 
 def _layers(build: Build) -> list[int]:
     layers = build.config.vectorize.layers
-    return sorted({int(build.checkpoint.layers * depth) for depth in AUTO_DEPTHS} if layers == "auto" else set(layers))
+    depths = POINTED_DEPTHS if build.design.points else AUTO_DEPTHS
+    return sorted({int(build.checkpoint.layers * depth) for depth in depths} if layers == "auto" else set(layers))
 
 
 def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Weights, dict[str, Any]]:

@@ -13,6 +13,7 @@ from csteer.pictures.render import frames_cited_by
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
 from csteer.tasks.guards import guard_items, held_out
+from csteer.tasks.rivals import RATES
 from csteer.tasks.shards import by_picture
 from csteer.tasks.stages.evaluate import grid_for, require_regions
 from csteer.verdict.split import split_items
@@ -39,7 +40,7 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
     }
 
     if sample is None:  # not downloaded yet; the hub's training sets have one Item a picture
-        rolled_out = None if config.sample.size == "all" else config.sample.size * bool(build.design.reads)
+        rolled_out = config.sample.most and config.sample.most * bool(build.design.reads)
     else:
         _check_context(build, sample, config.rollout.max_tokens)
         rolled_out = sum(map(build.design.rolls_out, sample))
@@ -125,5 +126,10 @@ def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlo
     split = split_items(items, all_content_ids(sample))
     outlook["evaluate"] = {"dev": len(split.dev), "test": len(split.test), "dropped": split.dropped}
     dev, test = (len(by_kind(side).get("open", ())) for side in (split.dev, split.test))
-    arms = tuning_arms(build, "open")
-    return dev * arms + test * TEST_ARMS + settings.paper_protocol * (dev + test) * arms
+    arms, for_lora = tuning_arms(build, "open"), dev * len(RATES) * ("lora" in settings.rivals)
+    return (
+        dev * arms
+        + test * (TEST_ARMS + len(settings.rivals))
+        + for_lora
+        + settings.paper_protocol * (dev + test) * arms
+    )

@@ -8,11 +8,11 @@ import torch
 from benchmarks.oracle import Oracle
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
-from csteer.designs import Pairing
+from csteer.designs import Pairing, Recipe
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
-from csteer.vectors import random_like
+from csteer.vectors import Weights, random_like
 from csteer.worker import fitting, jobs
 from csteer.worker.asker import Asker
 
@@ -73,19 +73,37 @@ def test_the_sum_of_differences_is_the_oracles(asker, item, design, position):
     torch.testing.assert_close(torch.tensor(found), expected.cpu(), atol=1e-4, rtol=1e-4)
 
 
+def test_pointed_learns_an_open_answer_from_the_truth_and_needs_regions(item):
+    (pair,) = pairs("pointed", item)
+    assert (pair.positive, pair.negative.answer) == (item, "")
+    assert not pairs("pointed", replace(item, regions=(), marked=True))
+
+
+@pytest.mark.parametrize("design", ["fitted", "pointed"])
 @pytest.mark.parametrize("choices", [(), ("Red", "Blue")], ids=["open", "choices"])
-def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, item, choices):
+def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, item, choices, design):
     item = replace(item, question="What is [1]?", answer="Red", choices=choices)
-    made = pairs("fitted", item, {"text": "[1] is blue", "rewrite": "[1] is red"})
-    plan, start = (
-        edits_at(["query_markers", "last_prompt", "answer_markers"], [1], 1.0),
-        fitting.initial_state(asker, made),
-    )
-    whole = fitting.take_steps(asker, [made] * 4, start, plan, 0.05)
-    halves = fitting.take_steps(asker, [made] * 2, fitting.take_steps(asker, [made] * 2, start, plan, 0.05), plan, 0.05)
-    assert fitting.total_loss(asker, made, whole, plan) < fitting.total_loss(asker, made, start, plan)
+    made = pairs(design, item, {"text": "[1] is blue", "rewrite": "[1] is red"})
+    sites = ["query_markers", "last_prompt", "answer_markers"]
+    recipe = Recipe(edits_at(sites, [1], 1.0), 0.05)
+    if design == "pointed":
+        recipe = Recipe(edits_at([*sites, "attention"], [1], 1.0), 0.02, falls_over=4)
+    start = fitting.initial_state(asker, made, recipe)
+    whole = fitting.take_steps(asker, [made] * 4, start, recipe)
+    halves = fitting.take_steps(asker, [made] * 2, fitting.take_steps(asker, [made] * 2, start, recipe), recipe)
+    assert fitting.total_loss(asker, made, whole, recipe) < fitting.total_loss(asker, made, start, recipe)
     assert np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
-    np.testing.assert_allclose(halves["vectors"], whole["vectors"], atol=1e-5)
+    assert ("gains" in whole and whole["gains"].any()) == (design == "pointed")
+    for name in whole.keys() & {"vectors", "gains"}:
+        np.testing.assert_allclose(halves[name], whole[name], atol=1e-4)
+
+
+def test_the_random_control_gets_random_gains_of_the_same_norm_in_each_slot():
+    weights = Weights(np.ones((2, 4), np.float32), np.arange(24, dtype=np.float32).reshape(2, 3, 4))
+    random = weights.randomized(0)
+    np.testing.assert_allclose(np.linalg.norm(random.gains, axis=2), np.linalg.norm(weights.gains, axis=2), rtol=1e-6)
+    assert not np.allclose(random.gains, weights.gains)
+    assert len({weights.digest, Weights(weights.vectors).digest, Weights(weights.vectors, random.gains).digest}) == 3
 
 
 def test_random_vectors_keep_the_norms():

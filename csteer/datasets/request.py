@@ -28,6 +28,7 @@ class Request:
     download: bool = True  # False: only name the hub files that are missing, by raising NeedsDownload
     survey: Survey = field(default_factory=Survey, compare=False)  # filled in by the readers of users' own data
     shows_plain: bool = True  # whether any stage shows the pictures without their marks
+    spares_half: bool = False  # a sample leaves half of the pictures or more for the evaluation
 
     def question_types(self, known: Collection[str], default: str) -> list[str]:
         names = self.questions.split(",") if isinstance(self.questions, str) else self.questions or ()
@@ -61,4 +62,5 @@ def draw(records: Iterable[T], request: Request, picture: Callable[[T], Hashable
 
 
 def in_draw_order(pictures: Iterable[Name], request: Request) -> list[Name]:
-    return sorted(pictures, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest())
+    order = sorted(pictures, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest())
+    return order[: (len(order) + 1) // 2] if request.spares_half else order

@@ -71,7 +71,7 @@ class Engine:
         key = view_digest(view)
         if self.store is not None:
             return self._covered(self._stored(self.store, key, view), view)
-        prefix = self._covered(self._kept.get(key) or self._look(view), view)
+        prefix = self._covered(self._kept.get(key) or self.look(view), view)
         self._kept.add(key, prefix)
         return prefix
 
@@ -144,7 +144,8 @@ class Engine:
         return answers
 
     @torch.no_grad()
-    def _look(self, view: View) -> Prefix:
+    def look(self, view: View) -> Prefix:
+        """Runs the model on the pictures, whatever is kept."""
         check_tokens(self.context, len(view.pictures) * self.family.least_tokens)  # before their pixels are made
         inputs, before_query = self.chat.start(view)
         check_tokens(self.context, inputs["input_ids"].shape[1])
@@ -161,7 +162,7 @@ class Engine:
         key = digest([*made_by, transformers.__version__, view_key])
         if stored := store.get(key):
             return Prefix.from_bytes(stored)
-        prefix = self._look(view)
+        prefix = self.look(view)
         store.set(key, prefix.to_bytes())
         return prefix
 

@@ -24,11 +24,12 @@ _FAINT = 1e-9  # keeps the logarithm finite for a region that no shown frame hol
 
 
 class Aim(NamedTuple):
-    """What a token points at. Each field is a region's place among the labels, NOWHERE or EVERYWHERE."""
+    """What a token points at. Each field is a row of `Pointer.targets`; a region's is its label's place."""
 
     own: int = NOWHERE  # from a marker's label to its closing bracket
     latest: int = NOWHERE  # after a marker
     earlier: int = NOWHERE  # the region that was cited before that one
+    others: int = NOWHERE  # all regions but the latest, which it is most often mistaken for
     picture: int = NOWHERE  # all visual tokens, so that a head can point without heeding the picture more
 
 
@@ -60,8 +61,10 @@ class Cursor:
         own = closed[-1] if closed else self._places.get(begun, NOWHERE) if is_open else NOWHERE
         if own != NOWHERE:
             aim = Aim(own=own, picture=EVERYWHERE)
+        elif self.has_cited:
+            aim = Aim(NOWHERE, self._latest, self._earlier, len(self._places) + self._latest, EVERYWHERE)
         else:
-            aim = Aim(NOWHERE, self._latest, self._earlier, EVERYWHERE) if self.has_cited else NO_AIM
+            aim = NO_AIM
         for place in closed:
             if place != self._latest:
                 self._latest, self._earlier = place, self._latest
@@ -84,11 +87,12 @@ class Pointer:
 
     @cached_property
     def targets(self) -> Tensor:
-        """[bias or blend, labels + 2, tokens]: for each region, then for no token, then for the whole picture."""
+        """[bias or blend, 2 * labels + 2, tokens]: each region, each one's others, no token, and the whole picture."""
         picture = torch.tensor([self.covers.is_visual]).float()
-        covers = torch.cat([self.covers.shares, 0 * picture, picture])
+        shares = self.covers.shares
+        covers = torch.cat([shares, (shares.sum(0) - shares).clamp(0, 1), 0 * picture, picture])
         means = covers / covers.sum(1, keepdim=True).clamp(min=_FAINT)
-        means[:NOWHERE] -= means[EVERYWHERE] * self.covers.shares.amax(1, keepdim=True)  # 0 for a region not shown
+        means[:NOWHERE] -= means[EVERYWHERE] * (covers[:NOWHERE].amax(1, keepdim=True) > _FAINT)
         return torch.stack([covers, means]).to(self.gains.device)
 
     @cached_property
@@ -105,7 +109,7 @@ class Pointer:
 
     def attention_on_regions(self, weights: Tensor) -> Tensor:
         """From attention weights [heads, rows, keys] to their mean over each region: [rows, heads, labels]."""
-        shares = self.targets[0, :NOWHERE]
+        shares = self.targets[0, : len(self.covers.labels)]
         spread = shares / shares.sum(1, keepdim=True).clamp(min=_FAINT)
         return torch.einsum("hrt,lt->rhl", weights[:, :, : shares.shape[1]].float(), spread)
 

@@ -1,12 +1,13 @@
 """The paper's relative attention: where the last prompt token looks for a question, over where it looks anyway."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from csteer.errors import UserError
-from csteer.models.attention import attention_weights
+from csteer.models.attention import attention_weights, with_head_bias
 from csteer.models.engine import Engine, Row
 from csteer.models.query import Query
 from csteer.models.tree import Tree
@@ -33,9 +34,15 @@ def _attention(engine: Engine, row: Row, layers: Collection[int]) -> Tensor:
     tree, weights = Tree(row.prefix, skip_layers=False), []
     last = tree.add(engine.branch(row))[-1]
 
-    def watch(layer: int, query: Tensor, key: Tensor, _: Tensor, scale: float, bias: Tensor) -> None:
-        if layer in layers:
-            weights.append(attention_weights(query, key, bias, scale, [-1]).mean((0, 1)))
+    def watch(layer: int, query: Tensor, key: Tensor, _: Tensor, scale: float, bias: Tensor, pointed: Any) -> None:
+        if layer not in layers:
+            return
+        if pointed is None:
+            by_head = attention_weights(query, key, bias, scale, [-1])[:, 0]
+        else:  # a head also draws on what it blends in, with either sign
+            by_head = attention_weights(query, key, with_head_bias(bias, pointed[0]), scale, [-1])[:, 0]
+            by_head[:, : pointed.shape[-1]] += pointed[1, 0, :, -1]
+        weights.append(by_head.abs().mean(0))
 
     list(tree.run(engine.decoder, [last], watch))
     return torch.stack(weights).mean(0)

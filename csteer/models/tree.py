@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from csteer.models.attention import as_bias, attention_weights, grouped_attention, rotation_at, with_head_bias
+from csteer.models.attention import as_bias, attention_weights, grouped_attention, rotation_at
 from csteer.models.pointing import NO_AIM, Aim, Cursor, Pointer
 from csteer.models.prefix import Prefix
 from csteer.models.steering import Steering
@@ -21,8 +21,8 @@ from csteer.plan import Edit
 
 ALWAYS = 1 << 30
 QUERIES = 1024  # that attend at one go, which keeps the masks of a long prompt small
-# Told the layer, the last queries, all keys and values, the scale and those queries' bias.
-Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor], None]
+# Told the layer, and then the arguments of `grouped_attention` for the last queries.
+Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor, Tensor | None], None]
 
 
 @dataclass(frozen=True)
@@ -178,8 +178,7 @@ class Tree:
                 bias, pointed = biases[start, stop, first], self._pointed(layer, order[start:stop][rows])
                 attended.append(grouped_attention(query[:, :, rows], key, value, bias, scale, pointed))
             if watch:
-                bias = bias if pointed is None else with_head_bias(bias, pointed[0])
-                watch(layer, query[:, :, rows], key, value, scale, bias)
+                watch(layer, query[:, :, rows], key, value, scale, bias, pointed)
             return torch.cat(attended, dim=1)
 
         for layer, block in enumerate(decoder.layers):

@@ -36,6 +36,7 @@ def report_page(
     show: Callable[[Item], View],
     scores: Rows,
     rewrites: Rows,
+    gazes: Sequence[tuple[Item, Any]] = (),
 ) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -65,6 +66,7 @@ def report_page(
             ("Fixed", verdict.won, _examples(test, outcomes, show, 1)),
             ("Broken", verdict.lost, _examples(test, outcomes, show, -1)),
         ],
+        gazes=[(item.question, _data_url(plots.gaze(show(item).pictures[0], maps), "jpeg")) for item, maps in gazes],
         histogram=graded and _data_url(plots.score_histogram(graded), "png"),
         rollouts={"scored": len(graded), "unscored": len(scores) - len(graded), "rewritten": len(rewrites)},
         rewrites=[(row["score"], *_changes(row["text"], row["rewrite"])) for row in one_per_item[:REWRITES]],
@@ -80,6 +82,7 @@ def _tested_on(verdict: Verdict) -> str:
 def _scale(verdict: Verdict) -> Callable[[float], float]:
     """From a gain to its place on a bar, in percent. All bars share it, with zero in the middle."""
     rows: list[Any] = [*verdict.arms.values(), *verdict.guards.values(), *(p for _, p in words.named_parts(verdict))]
+    rows += verdict.rivals.values()
     reach = max([0.05, *(abs(end) for row in rows for end in row.interval)])
     return lambda gain: round(50 + 47 * gain / reach, 1)
 

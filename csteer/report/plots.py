@@ -1,4 +1,4 @@
-"""Figures as PNG bytes."""
+"""Figures as the bytes of a picture file."""
 
 import io
 import textwrap
@@ -70,6 +70,19 @@ def attention(rows: Sequence[tuple[str, Image, Any]]) -> bytes:
                 heat = axes.imshow(weights, extent=extent, alpha=0.7, cmap="magma", vmin=maps.min(), vmax=maps.max())
         figure.colorbar(heat, ax=panels[-1], shrink=0.7)
     return _png(figure)
+
+
+def gaze(picture: Image, maps: Any) -> bytes:
+    """The picture twice, as JPEG, darkened where each of the two maps is low."""
+    figure = Figure((6.4, 3.15 * min(picture.height / picture.width, 2)), layout="constrained")
+    for axes, weights in zip(figure.subplots(1, 2), maps, strict=True):
+        shade = np.zeros((*weights.shape, 4))
+        shade[..., 3] = 0.9 * (1 - (weights - maps.min()) / max(np.ptp(maps), 1e-9))
+        axes.imshow(picture)
+        axes.imshow(shade, extent=(0, picture.width, picture.height, 0), interpolation="bicubic")
+        axes.set_axis_off()
+    figure.savefig(encoded := io.BytesIO(), format="jpeg", dpi=110)
+    return encoded.getvalue()
 
 
 def _panels(names: Mapping[str, Any]) -> tuple[Figure, list[Any]]:

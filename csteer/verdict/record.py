@@ -71,6 +71,17 @@ class Referring:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """On the test questions that it can be asked."""
+
+    n: int
+    score: float
+    steered: float
+    interval: Interval  # of steered minus the rival
+    cost: str
+
+
+@dataclass(frozen=True)
 class SweptCell:
     kind: Kind
     sites: tuple[Site, ...]
@@ -111,6 +122,7 @@ class Verdict(JsonRecord):
     by_category: dict[str, Part]
     by_kind: dict[Kind, Part] = optional(dict)  # an inherited Plan brings its own along
     guards: dict[str, GuardResult] = optional(dict)
+    rivals: dict[str, Rival] = optional(dict)
     referring: Referring | None = optional()
     needs_judge: int = optional(int)
     dropped_for: dict[str, int] = optional(dict)  # by what they share a picture with: sample, tuning or test

@@ -1,7 +1,7 @@
 """A verdict in plain words."""
 
 from csteer.plan import describe_plan
-from csteer.verdict.record import GuardResult, Interval, Part, Referring, Verdict
+from csteer.verdict.record import GuardResult, Interval, Part, Referring, Rival, Verdict
 
 KINDS = {"choices": "choice", "open": "open"}
 RESULTS = {"helps": "helps", "hurts": "hurts", "no-effect-shown": "no effect shown", None: "-"}
@@ -11,6 +11,7 @@ _CONTROLS = {
     "prior": "a fixed lean towards some answers",
     "reminder": "a reminder in the prompt",
 }
+_RIVALS = {"crop": "Asking about the cut-out region", "lora": "A LoRA adapter"}
 _SHARED_WITH = {"sample": "the sample", "tuning": "those that a Plan was chosen on", "test": "a test question"}
 
 
@@ -67,6 +68,7 @@ def findings(verdict: Verdict) -> list[str]:
         lines.append(f"The steered model does not beat {_CONTROLS[name]} ({name}, {verdict.controls[name]:.1%}).")
     if not verdict.not_above:
         lines.append("It scores above every control.")
+    lines += [_rival(name, rival) for name, rival in verdict.rivals.items()]
     if verdict.referring:
         lines.append(_referring(verdict.referring))
     return lines + _why_nothing_shows(verdict)
@@ -111,6 +113,21 @@ def left_out(verdict: Verdict) -> list[str]:
     if verdict.unscored:
         lines.append(f"Left out, because the judge failed: {counted(verdict.unscored, 'answer')}.")
     return lines
+
+
+def _rival(name: str, rival: Rival) -> str:
+    low, high = rival.interval
+    if low > 0:
+        outcome = "loses to steering"
+    elif high < 0:
+        outcome = "beats steering"
+    else:
+        outcome = f"scores {'above' if rival.score > rival.steered else 'no higher than'} steering, which may be luck"
+    return (
+        f"{_RIVALS[name]} ({name}) {outcome}: {rival.score:.1%} against {rival.steered:.1%} on "
+        f"{counted(rival.n, 'question')} (steering's lead: {interval_text(rival.interval)} points). "
+        f"Its cost: {rival.cost}."
+    )
 
 
 def _referring(found: Referring) -> str:

@@ -20,7 +20,8 @@ from csteer.worker.asker import Asker
 
 State = dict[str, Any]  # numpy arrays: each of the Weights, and under `NAME.` its `scale` and Adam's own
 ANSWERS_PER_PASS = 32  # bounds the activations that a backward pass keeps
-GAIN_STEPS = {"bias": 15.0, "blend": 2.0, "find": 1.0}  # how far a gain moves, in learning rates
+GAIN_STEPS = {"bias": 12.0, "blend": 1.5, "find": 0.5}  # how far a gain moves, in learning rates
+POINTED_VECTOR_STEP = 0.4  # `pointed` has vectors at more layers, so each moves less
 
 
 @dataclass
@@ -41,6 +42,7 @@ def initial_state(asker: Asker, pairs: Sequence[Pair], recipe: Recipe) -> State:
         "vectors.scale": states.square().mean(dim=(0, 2)).sqrt()[:, None],
     }
     if recipe.points:
+        state["vectors.scale"] *= POINTED_VECTOR_STEP
         heads = asker.engine.model.config.get_text_config().num_attention_heads
         state["gains"] = torch.zeros(states.shape[1], len(SLOTS), heads)
         state["gains.scale"] = torch.tensor([[GAIN_STEPS[slot.split()[0]]] for slot in SLOTS])

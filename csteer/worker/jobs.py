@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from csteer.designs import Pairing, Recipe, as_open
+from csteer.designs import Pair, Pairing, Recipe, as_open
 from csteer.files import digest
 from csteer.items.item import Item
 from csteer.models.engine import Row
@@ -17,9 +17,11 @@ from csteer.models.hardware import describe_hardware
 from csteer.models.query import choice_answers
 from csteer.models.relative_attention import relative_attention
 from csteer.models.steering import Steering
+from csteer.pictures.render import render_pictures, view_key
 from csteer.plan import Plan
 from csteer.vectors import Weights
 from csteer.verdict.arms import Arm
+from csteer.verdict.crop import cut_out
 from csteer.worker import fitting
 from csteer.worker.asker import Asker
 
@@ -53,11 +55,9 @@ def fit_round(
     state: fitting.State | None,
     recipe: Recipe,
 ) -> bytes:
-    by_id = {item.id: item for item in items}
-    pairs = [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
-    return _arrays(
-        asker, fitting.take_steps(asker, pairs, state or fitting.initial_state(asker, pairs[0], recipe), recipe)
-    )
+    pairs = _pairs(items, pairing, batches)
+    state = state or fitting.initial_state(asker, pairs[0], recipe)
+    return _arrays(asker, fitting.take_steps(asker, pairs, state, recipe))
 
 
 def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, state: fitting.State, recipe: Recipe) -> bytes:
@@ -86,10 +86,41 @@ def answers(
             asker.look(shown), shown, [*arms] * len(items), steerings * len(items), strict=True
         )
     ]
-    if items[0].kind == "choices":
-        scores = engine.score(rows, [choice_answers(item.choices, engine.choice_style) for item in shown])
-        return _json({"log_probs": score.tolist()} for score in scores)
-    return _json({"text": decoded.text, "cut_off": decoded.cut_off} for decoded in engine.decode(rows, max_tokens))
+    return _answered(asker, shown, rows, max_tokens)
+
+
+@torch.no_grad()
+def crop_answers(asker: Asker, items: Sequence[Item], max_tokens: int) -> bytes:
+    rows = []
+    for picture, asked in map(cut_out, items):
+        view = render_pictures([picture], (), asker.marks, asker.engine.family.seen_size)
+        rows.append(Row(asker.engine.prefill(view), asker.query(asked)))
+    return _answered(asker, items, rows, max_tokens)
+
+
+def lora_round(
+    asker: Asker,
+    items: Sequence[Item],
+    pairing: Pairing,
+    batches: Sequence[Sequence[str]],
+    state: fitting.State,
+    recipe: Recipe,
+    seed: int,
+) -> bytes:
+    from csteer.worker import lora  # peft takes seconds to import
+
+    return safetensors.numpy.save(lora.take_steps(asker, _pairs(items, pairing, batches), state, recipe, seed))
+
+
+@torch.no_grad()
+def lora_answers(asker: Asker, items: Sequence[Item], adapter: fitting.State, max_tokens: int) -> bytes:
+    from csteer.worker import lora
+
+    with lora.adapted(asker, adapter):
+        pictures = {view_key(item): item for item in items}
+        prefixes = {key: lora.adapted_look(asker, item) for key, item in pictures.items()}
+        rows = [Row(prefixes[view_key(item)], asker.query(item)) for item in items]
+        return _answered(asker, items, rows, max_tokens)
 
 
 def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, general_question: str) -> bytes:
@@ -101,6 +132,20 @@ def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: 
         size = asker.view(item).pictures[-1].size
         maps[item.id] = relative_attention(asker.engine, rows, general_question, layers, size).numpy()
     return safetensors.numpy.save(maps)
+
+
+def _pairs(items: Sequence[Item], pairing: Pairing, batches: Sequence[Sequence[str]]) -> list[list[Pair]]:
+    by_id = {item.id: item for item in items}
+    return [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
+
+
+def _answered(asker: Asker, items: Sequence[Item], rows: Sequence[Row], max_tokens: int) -> bytes:
+    """Each Item has a row, and they are of one kind."""
+    engine = asker.engine
+    if items[0].kind == "choices":
+        scores = engine.score(rows, [choice_answers(item.choices, engine.choice_style) for item in items])
+        return _json({"log_probs": score.tolist()} for score in scores)
+    return _json({"text": decoded.text, "cut_off": decoded.cut_off} for decoded in engine.decode(rows, max_tokens))
 
 
 def _json(rows: Any) -> bytes:

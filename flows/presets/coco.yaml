@@ -4,10 +4,21 @@ seed: 0
 model: {id: HuggingFaceTB/SmolVLM-256M-Instruct, revision: null, device: auto, dtype: auto}
 marks: {shape: outline, place: center, scale: 1.0}
 # One file can fill both roles: the sample's pictures are left out of the evaluation.
-sample: {dataset: coco, path: annotations.json, size: 32}
+sample:
+  dataset: coco
+  path: annotations.json
+  size: auto  # 192 pictures, or half of a smaller dataset
+  questions: [name, name-open, which, which-open, left, same]
 rollout: {count: 8, temperature: 1.0}
 judge: {kind: offline}
 filter: {max_score: 0.6}
 rewrite: {}
-vectorize: {design: fitted}
-evaluate: {dataset: coco, path: annotations.json, size: 600, strengths: [0.5, 1, 2]}
+vectorize: {design: pointed}
+evaluate:
+  dataset: coco
+  path: annotations.json
+  size: 2400
+  questions: [name, name-open, which, which-open, left, same]
+  strengths: [1, 1.5]
+  max_tokens: 24
+  rivals: []  # crop and lora take about as long again

@@ -4,10 +4,21 @@ seed: 0
 model: {id: HuggingFaceTB/SmolVLM-256M-Instruct, revision: null, device: auto, dtype: auto}
 marks: {shape: outline, place: center, scale: 1.0}
 # One folder can fill both roles: the sample's pictures are left out of the evaluation.
-sample: {dataset: voc, path: dataset, size: 32}
+sample:
+  dataset: voc
+  path: dataset
+  size: auto  # 192 pictures, or half of a smaller dataset
+  questions: [name, name-open, which, which-open, left, same]
 rollout: {count: 8, temperature: 1.0}
 judge: {kind: offline}
 filter: {max_score: 0.6}
 rewrite: {}
-vectorize: {design: fitted}
-evaluate: {dataset: voc, path: dataset, size: 600, strengths: [0.5, 1, 2]}
+vectorize: {design: pointed}
+evaluate:
+  dataset: voc
+  path: dataset
+  size: 2400
+  questions: [name, name-open, which, which-open, left, same]
+  strengths: [1, 1.5]
+  max_tokens: 24
+  rivals: []  # crop and lora take about as long again

@@ -1,5 +1,5 @@
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -8,6 +8,8 @@ from csteer.answering.rule import Asked
 from csteer.errors import UserError
 from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
+from csteer.items.markers import labels_in
+from csteer.items.records import read_items
 from csteer.judge import prompt_name
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import render
@@ -16,9 +18,13 @@ from csteer.provenance import Fitted
 from csteer.tasks import needs
 from csteer.tasks.asking import asking, reminder_of, rough_items
 from csteer.tasks.build import Build
+from csteer.tasks.gazes import gazes
 from csteer.tasks.guards import ask_guard, guard_items
+from csteer.tasks.progress import say
+from csteer.tasks.rivals import RivalRun, against_steering, run_crop, run_lora
 from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import Counts, Inputs, Stage
+from csteer.tasks.stages.vectorize import paired
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome, steering_only
 from csteer.verdict.inheritance import with_inherited
@@ -37,10 +43,11 @@ class Evaluation:
     held_out: Trial
     picked_on_test: Trial | None
     guarded: dict[str, tuple[list[Item], list[Outcome]]]  # by guard
+    rivals: dict[str, RivalRun] = field(default_factory=dict)
 
 
-def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluation:
-    """Without `tune`, tests the Plans that the vector set has."""
+def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: Inputs | None = None) -> Evaluation:
+    """Without `tune`, tests the Plans that the vector set has. `inputs` are those of the build that made it."""
     settings, items = build.config.evaluate, build.items("evaluate")
     for modality in {item.modality for item in items}:
         vector_set.check_modality(modality)
@@ -70,7 +77,20 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool) -> Evaluat
     for guard in settings.guards:
         results[guard.name], asked, outcomes = ask_guard(build, version, guard)
         guarded[guard.name] = asked, outcomes
-    return Evaluation(replace(verdict, guards=verdict.guards | results), split, trial, picked, guarded)
+    rivals = _rivals(build, split, inputs)
+    verdict = replace(verdict, guards=verdict.guards | results, rivals=against_steering(rivals, trial, split))
+    return Evaluation(verdict, split, trial, picked, guarded, rivals)
+
+
+def _rivals(build: Build, split: Split, inputs: Inputs | None) -> dict[str, RivalRun]:
+    wanted, rivals = build.config.evaluate.rivals, {}
+    if "crop" in wanted:
+        rivals["crop"] = run_crop(build, split)
+    if "lora" in wanted and inputs:
+        rivals["lora"] = run_lora(build, split, *paired(build, read_items(inputs["sample"]), inputs))
+    elif "lora" in wanted:
+        say("The rival lora is left out: it is fitted on a build's Pairs, so only `csteer build` reports it.")
+    return rivals
 
 
 def require_regions(items: Sequence[Item]) -> None:
@@ -96,18 +116,31 @@ def write_evaluation(
 
     write_json(output / "verdict.json", evaluation.verdict.to_json())
     write_jsonl(output / "predictions.jsonl", _predictions(evaluation))
+    for name, rival in evaluation.rivals.items():
+        for file, content in rival.files.items():
+            write_atomically(output / name / file, content)
     show = partial(
         render, style=build.config.marks, seen=build.checkpoint.family.seen_size, frames=build.config.model.frames
     )
     scores, rewrites = (read_jsonl(inputs[name]) if inputs else [] for name in ("score", "rewrite"))
     tested = evaluation.split.test, evaluation.held_out.outcomes
-    page = report_page(build.config.name, evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites)
+    looked = _gazes(build, vector_set, evaluation)
+    page = report_page(
+        build.config.name, evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites, looked
+    )
     write_atomically(output / "report.html", page.encode(errors="replace"))
+
+
+def _gazes(build: Build, vector_set: VectorSet, evaluation: Evaluation) -> list[tuple[Item, Any]]:
+    """Only pointing moves attention on purpose."""
+    kind, plan = next(iter(evaluation.held_out.plans.items()))
+    items = [item for item in evaluation.split.test if item.kind == kind and len(labels_in(item.question)) == 1]
+    return gazes(build, vector_set.weights, plan, items) if vector_set.needs_regions else []
 
 
 def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
     vector_set = VectorSet.open(inputs["vectorize"], source="the vector set")
-    evaluation = evaluate_vectors(build, vector_set, tune=True)
+    evaluation = evaluate_vectors(build, vector_set, tune=True, inputs=inputs)
     write_evaluation(build, vector_set, evaluation, output, inputs)
     return Counts(evaluation.verdict.n, evaluation.verdict.unscored)
 
@@ -115,6 +148,8 @@ def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
 def _predictions(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     test, trial = evaluation.split.test, evaluation.held_out
     yield from _lines(test, trial.outcomes)
+    for rival in evaluation.rivals.values():
+        yield from _lines(test, rival.outcomes)
     yield from _lines(with_moved_labels(test), trial.moved)
     for name, (items, outcomes) in evaluation.guarded.items():
         yield from (line | {"arm": f"guard-{line['arm']}", "guard": name} for line in _lines(items, outcomes))
@@ -154,4 +189,5 @@ _NEEDS = (
     needs.setting("name"),  # the report's title
     needs.items("evaluate"),
 )
-STAGE = Stage("evaluate", "test questions", ("score", "rewrite", "vectorize"), _NEEDS, evaluate, version=2)
+_INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
+STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=2)

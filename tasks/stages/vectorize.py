@@ -25,12 +25,7 @@ from csteer.vectors import VectorSet, Weights
 def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
     config, design = build.config, build.config.vectorize.design
     sample = read_items(inputs["sample"])
-    pictures = by_picture(sample)[: config.vectorize.size]
-    rollouts = defaultdict(list)
-    for row in read_jsonl(inputs[build.design.reads]) if build.design.reads else ():
-        rollouts[row["item"]].append(row)
-    pairing = Pairing(design, rollouts, config.seed)
-    items = [item for picture in pictures for item in picture if pairing.pairs([item])]
+    items, pairing = paired(build, sample, inputs)
     if not (pairs := len(pairing.pairs(items))):
         raise UserError(f"the {design} design made no Pairs: {build.design.if_no_pairs}")
 
@@ -39,14 +34,14 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
     )
     if not all(np.isfinite(array).all() for array in weights.arrays.values()):
         raise UserError("the hidden states overflowed; set model.dtype to bfloat16 or float32")
-    judged = any(rollouts.get(item.id) for item in items)
+    judged = any(pairing.rollouts.get(item.id) for item in items)
     provenance = Provenance(
         design=design,
         model=replace(build.setup.model, id=config.model.id, device="auto"),
         marks=vars(config.marks),
         query_prompts=dict(build.setup.prompts),
         modality=sample[0].modality,
-        data_size=len(pictures),
+        data_size=len(by_picture(sample)[: config.vectorize.size]),
         pairs=pairs,
         judge=config.judge.name if judged else "none",
         rewriter=config.rewrite.name if judged and build.design.reads == "rewrite" else "none",
@@ -61,6 +56,16 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
         weights = weights.randomized(config.seed + 1)
     VectorSet(weights.vectors, provenance, gains=weights.gains).save(output)
     return Counts(pairs)
+
+
+def paired(build: Build, sample: Sequence[Item], inputs: Inputs) -> tuple[list[Item], Pairing]:
+    """The sample's Items that make Pairs, and what makes them."""
+    settings, rollouts = build.config.vectorize, defaultdict(list)
+    for row in read_jsonl(inputs[build.design.reads]) if build.design.reads else ():
+        rollouts[row["item"]].append(row)
+    pairing = Pairing(settings.design, rollouts, build.config.seed)
+    pictures = by_picture(sample)[: settings.size]
+    return [item for picture in pictures for item in picture if pairing.pairs([item])], pairing
 
 
 def _mean_difference(

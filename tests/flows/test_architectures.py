@@ -12,13 +12,13 @@ from tests.workspaces import sets
 
 @pytest.fixture
 def looks(monkeypatch):
-    counted, look = Counter(), Engine._look
+    counted, look = Counter(), Engine.look
 
     def counting(engine, view):
         counted[view_digest(view)] += 1
         return look(engine, view)
 
-    monkeypatch.setattr(Engine, "_look", counting)
+    monkeypatch.setattr(Engine, "look", counting)
     return counted
 
 

@@ -45,30 +45,31 @@ class PointingOracle:
         picture = torch.tensor(self.covers.is_visual).float()
         cited, nothing = self._cited(text), 0 * picture
         if len(cited) > len(self._cited(text[:-last_piece])):
-            return torch.stack([cover[cited[-1]], nothing, nothing, picture])
+            return torch.stack([cover[cited[-1]], nothing, nothing, nothing, picture])
         if "[" in text and (begun := text.rpartition("[")[2]) in cover:
-            return torch.stack([cover[begun], nothing, nothing, picture])
+            return torch.stack([cover[begun], nothing, nothing, nothing, picture])
         if not cited:
-            return torch.stack([nothing] * 4)
-        others = [label for label in cited if label != cited[-1]]
-        return torch.stack([nothing, cover[cited[-1]], cover[others[-1]] if others else nothing, picture])
+            return torch.stack([nothing] * 5)
+        earlier = [nothing, *(cover[label] for label in cited if label != cited[-1])][-1]
+        others = sum((cover[label] for label in cover if label != cited[-1]), nothing).clamp(max=1)
+        return torch.stack([nothing, cover[cited[-1]], earlier, others, picture])
 
     def _forward(self, answer, aimed):
         causal, weights = torch.full((len(aimed), len(aimed)), -torch.inf).triu(1), []
 
         def masked(layer, _, arguments, named):
-            bias = torch.einsum("sh,qsk->hqk", self.gains[layer, :4], aimed)
+            bias = torch.einsum("sh,qsk->hqk", self.gains[layer, :5], aimed)
             return arguments, named | {"attention_mask": (causal + bias)[None]}
 
         picture, values = torch.nn.functional.pad(torch.tensor(self.covers.is_visual).float(), (0, len(answer))), []
         means = aimed / aimed.sum(-1, keepdim=True).clamp(min=1e-9)
-        means[:, :3] -= aimed[:, :3].amax(-1, keepdim=True) * picture / picture.sum()
+        means[:, :4] -= aimed[:, :4].any(-1, keepdim=True) * picture / picture.sum()
 
         def blended(layer, _, arguments):
             heads = self.gains.shape[-1]
             value = values[layer].unflatten(1, (-1, arguments[0].shape[-1] // heads))
             value = value.repeat_interleave(heads // value.shape[1], dim=1)
-            return arguments[0] + torch.einsum("sh,qsk,khd->qhd", self.gains[layer, 4:8], means, value).flatten(1)
+            return arguments[0] + torch.einsum("sh,qsk,khd->qhd", self.gains[layer, 5:10], means, value).flatten(1)
 
         with ExitStack() as stack:
             before = self.model.config.text_config._attn_implementation

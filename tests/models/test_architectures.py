@@ -79,7 +79,7 @@ def test_the_plain_engine_samples_stops_and_resumes_as_the_fast_one(tiny_engine,
     engine, views = tiny_engine("qwen2_5_vl"), [image(size=(160, 96)), image(size=(64, 64))]
 
     def answers():
-        prefixes = [engine._look(view) for view in views]  # the second leaves its position offset in the model
+        prefixes = [engine.look(view) for view in views]  # the second leaves its position offset in the model
         rows = [
             Row(prefixes[seed // 3], query(LONG if seed == 2 else SHORT), steer(EVERYWHERE, seed), seed, seed / 2)
             for seed in range(4)

@@ -84,7 +84,7 @@ def test_a_cursor_follows_any_label_however_it_is_cut_into_tokens(tiny_engine, f
 
     assert last_aim("[7] is [x") == NO_AIM
     assert last_aim("] or [12]") == Aim(own=1, picture=EVERYWHERE)
-    assert last_aim(" and [1][red box], [red box] is") == Aim(latest=2, earlier=0, picture=EVERYWHERE)
+    assert last_aim(" and [1][red box], [red box] is") == Aim(latest=2, earlier=0, others=5, picture=EVERYWHERE)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -30,7 +30,8 @@ def load_coco(request: Request) -> list[Item]:
 
 
 def load_yolo(request: Request) -> list[Item]:
-    return _load(YoloLabels(request), request)
+    labels = YoloLabels(request)
+    return _load(labels, replace(request, spares_half=False) if labels.is_split else request)
 
 
 def load_voc(request: Request) -> list[Item]:

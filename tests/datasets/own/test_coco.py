@@ -53,6 +53,27 @@ def test_answers_are_true_and_each_choice_is_right_equally_often(tmp_path):
     assert len({item.regions for item in items[:8]}) == 1
 
 
+def test_both_directions_and_sameness_are_answered_truly_in_several_wordings(tmp_path):
+    path = write(tmp_path, (DOG, OWL, OWL | {"bbox": [100, 10, 30, 30]}), count=20)
+    items = loaded(path, questions=["name-open", "which", "which-open", "same"])
+    for item in items:
+        dog, cited = f"[{dog_label(item)}]", re.findall(r"\[\d\]", item.question)
+        if item.category == "name-open":
+            assert item.answer == ("Dog." if cited == [dog] else "Eagle owl.")
+        elif item.category == "same":
+            assert item.answer == ("No" if dog in cited else "Yes")
+        else:
+            assert (item.answer == dog) == ("dog" in item.question)
+    # Two objects are owls, so only a list of choices can say which one is meant.
+    assert Counter(item.category for item in items) == {"name-open": 40, "which": 40, "which-open": 20, "same": 40}
+    assert len({item.question for item in items if item.category == "which-open"}) == 3
+
+
+def test_an_automatic_sample_leaves_half_of_a_small_dataset(tmp_path):
+    request = Request("sample", tmp_path, write(tmp_path, count=10), size=192, questions="name", spares_half=True)
+    assert len({item.id.split("-")[0] for item in load(request)}) == 5
+
+
 def test_labels_are_shuffled_by_picture_alone(tmp_path):
     path = write(tmp_path, count=60)
     first, other = ({i.id: dog_label(i) for i in loaded(path, prefer="open", seed=seed)} for seed in (0, 1))

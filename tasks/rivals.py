@@ -1,0 +1,98 @@
+"""What a user would do instead of steering, asked the test questions. Rivals are reported, and gate nothing."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import safetensors.numpy
+
+from csteer.designs import Pairing, Recipe
+from csteer.items.item import Item
+from csteer.tasks.asking import asked_by
+from csteer.tasks.build import Build
+from csteer.tasks.fit import ROUND_STEPS, in_rounds, planned_batches
+from csteer.tasks.progress import say
+from csteer.tasks.shards import JOBS, by_picture
+from csteer.verdict.arms import Outcome, scores_by_arm
+from csteer.verdict.crop import lone_region
+from csteer.verdict.record import Rival
+from csteer.verdict.split import Split
+from csteer.verdict.statistics import compare
+from csteer.verdict.trial import Trial
+
+RATES = (1e-3, 3e-4, 3e-3)  # without dev questions, the first is taken
+TRIAL_SHARE = 1 / 4  # of the rounds, run at every rate before dev picks one
+TRIAL_PICTURES = 24  # of dev
+
+
+@dataclass(frozen=True)
+class RivalRun:
+    outcomes: list[Outcome]
+    cost: str
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+def against_steering(runs: Mapping[str, RivalRun], trial: Trial, split: Split) -> dict[str, Rival]:
+    steered, rivals = scores_by_arm(trial.outcomes)["steered"], {}
+    for name, run in runs.items():
+        if scores := scores_by_arm(run.outcomes).get(name):
+            both = compare(scores, steered, split.clusters)
+            rivals[name] = Rival(both.n, both.before, both.after, both.interval, run.cost)
+        else:
+            say(f"The rival {name} is left out: it can be asked none of the test questions.")
+    return rivals
+
+
+def run_crop(build: Build, split: Split) -> RivalRun:
+    items, most = [item for item in split.test if lone_region(item)], build.config.evaluate.max_tokens
+    outcomes = asked_by(build, "crop", items, lambda shard: build.job(JOBS.crop_answers, shard, max_tokens=most))
+    looks = len({(item.media, repr(lone_region(item))) for item in items})
+    return RivalRun(outcomes, f"no fit, but a look at each region: {looks} looks for {len(by_picture(items))} pictures")
+
+
+def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairing) -> RivalRun:
+    """As many steps as the design's own fit would take, on the same Pairs."""
+    batches = planned_batches(build, sample, pairing)
+    dev = [item for picture in by_picture(split.dev)[:TRIAL_PICTURES] for item in picture]
+    trial_steps = ROUND_STEPS * math.ceil(len(batches) * TRIAL_SHARE / ROUND_STEPS)
+
+    def on_dev(rate: float) -> float:
+        state = _fit(build, batches[:trial_steps], pairing, Recipe((), rate, len(batches)))
+        scores = [outcome.score for outcome in _ask(build, dev, state) if outcome.score is not None]
+        return fmean(scores or [0.0])
+
+    rate = max(RATES, key=on_dev) if dev else RATES[0]
+    state = _fit(build, batches, pairing, Recipe((), rate, len(batches)))  # the trial's rounds are kept shards
+    adapter = _adapter(state)
+    files = {
+        "adapter_config.json": state["config"].tobytes(),
+        "adapter_model.safetensors": safetensors.numpy.save(adapter, {"format": "pt"}),
+    }
+    numbers = sum(array.size for array in adapter.values())
+    cost = f"{numbers:,} numbers fitted in {len(batches)} steps at a rate of {rate:g}, the best of {len(RATES)} on dev"
+    return RivalRun(_ask(build, split.test, state), cost, files)
+
+
+def _fit(build: Build, batches: Sequence[Sequence[Item]], pairing: Pairing, recipe: Recipe) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    seed = build.config.seed
+    with build.progress(f"evaluate: lora at {recipe.rate:g}", math.ceil(len(batches) / ROUND_STEPS)) as step:
+        for used, names in in_rounds(batches):
+            only = pairing.only(used)
+            job = build.job(JOBS.lora_round, used, pairing=only, batches=names, state=state, recipe=recipe, seed=seed)
+            (state,) = map(safetensors.numpy.load, build.run([job]))
+            step()
+    return state
+
+
+def _ask(build: Build, items: Sequence[Item], state: dict[str, Any]) -> list[Outcome]:
+    adapter, most = _adapter(state), build.config.evaluate.max_tokens
+    return asked_by(
+        build, "lora", items, lambda shard: build.job(JOBS.lora_answers, shard, adapter=adapter, max_tokens=most)
+    )
+
+
+def _adapter(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: array for name, array in state.items() if name.endswith(".weight")}
