@@ -1,4 +1,4 @@
-"""Versions with random vectors, strong enough to change a tiny model's answers, made without a build."""
+"""Versions made without a build. Their random vectors change a tiny model's answers, but leave the question a say."""
 
 import base64
 import io
@@ -33,8 +33,8 @@ def make_version(folder, model, pointed=False, sites=("query_markers", "last_pro
     provenance = replace(
         stored.provenance, model=settings, modality=modality, design="pointed" if pointed else "fitted"
     )
-    gains = 3 * rng.standard_normal((4, len(SLOTS), 4), np.float32) if pointed else None
-    vector_set = VectorSet(3 * rng.standard_normal((4, 64), np.float32), provenance, gains=gains)
+    gains = 0.5 * rng.standard_normal((4, len(SLOTS), 4), np.float32) if pointed else None
+    vector_set = VectorSet(rng.standard_normal((4, 64), np.float32), provenance, gains=gains)
     plan = edits_at([*sites, *["attention"] * pointed], [1], 1.0)
     plans = {kind: plan_for_kind(plan, kind) for kind in covers}
     vector_set.save(folder)

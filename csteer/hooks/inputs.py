@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from csteer.models.chat import is_by_token
@@ -29,12 +28,14 @@ def collated(rows: Sequence[Mapping[str, Tensor]], pad_token: int) -> dict[str, 
     batch = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         parts = [row[name] for row in rows if name in row]
-        longest, padded = max(part.shape[1] for part in parts), []
-        for part in parts:
-            short = longest - part.shape[1]
-            sides = [short, 0] if is_by_token(name) else [0, 0] * (part.dim() - 2) + [0, short]
-            padded.append(F.pad(part, sides, value=pad_token if name == "input_ids" else 0))
-        batch[name] = torch.cat(padded)
+        sizes = [max(part.shape[axis] for part in parts) for axis in range(1, parts[0].dim())]
+        joined = parts[0].new_full((sum(map(len, parts)), *sizes), pad_token if name == "input_ids" else 0)
+        for part, room in zip(parts, joined.split([len(part) for part in parts]), strict=True):
+            if is_by_token(name):
+                room[:, -part.shape[1] :] = part
+            else:
+                room[tuple(map(slice, part.shape))] = part
+        batch[name] = joined
     return batch
 
 

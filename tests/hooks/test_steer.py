@@ -75,7 +75,8 @@ def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family):
         Question(picture(4), "What is it?", max_tokens=5),
     ]
     with held.steer() as steering:
-        assert held.generate(steering.batch(questions)) == held.loaded.ask_batch(questions)
+        answers = held.generate(steering.batch(questions))
+        assert answers == held.loaded.ask_batch(questions) and len(set(answers)) == 4
         assert steering.steered == [True, True, True, False]
         shares = steering.choose(picture(), "Which is nearer?", ["[1]", "[2]"], REGIONS)
     assert shares == pytest.approx(held.expected("Which is nearer?", choices=["[1]", "[2]"]).probabilities, abs=1e-4)
