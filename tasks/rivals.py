@@ -78,7 +78,7 @@ def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairin
 def _fit(build: Build, batches: Sequence[Sequence[Item]], pairing: Pairing, recipe: Recipe) -> dict[str, Any]:
     state: dict[str, Any] = {}
     seed = build.config.seed
-    with build.progress(f"evaluate: lora at {recipe.rate:g}", math.ceil(len(batches) / ROUND_STEPS)) as step:
+    with build.progress(f"evaluate: lora at {recipe.rate:g}", math.ceil(len(batches) / ROUND_STEPS), "rounds") as step:
         for used, names in in_rounds(batches):
             only = pairing.only(used)
             job = build.job(JOBS.lora_round, used, pairing=only, batches=names, state=state, recipe=recipe, seed=seed)
