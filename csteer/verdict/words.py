@@ -42,7 +42,9 @@ def headline(verdict: Verdict) -> str:
     if verdict.needs_judge == verdict.n and verdict.result != "hurts":
         opening = "A model judge is needed to tell whether the vectors help"
     elif harms_of(verdict) and verdict.result != "hurts":
-        opening = f"{'The total rose' if verdict.result == 'helps' else 'No gain was shown'}, and the vectors do harm"
+        opening = (
+            f"{'The total rose, but' if verdict.result == 'helps' else 'No gain was shown, and'} the vectors do harm"
+        )
     return (
         f"{opening}: on {counted(verdict.n, 'held-out question')} the score went from "
         f"{verdict.baseline:.1%} to {verdict.steered:.1%} "

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from csteer.files import read_jsonl
 from csteer.judge import Case
 from csteer.judge.offline.judge import OfflineJudge, can_grade
 
@@ -96,3 +99,12 @@ def test_a_short_answer_is_graded_by_its_meaning(question, truths, right, wrong)
 )
 def test_a_description_is_beyond_the_rules(truth):
     assert not can_grade("Describe [1] and [2].", truth)
+
+
+def test_real_answers_are_graded_as_they_were_read_in_97_percent():
+    """SmolVLM-256M's, model-labelled. A line is question, truth, answer, label and how often it came."""
+    lines = read_jsonl(Path(__file__).with_name("real_answers.jsonl"))
+    answers = [(Case(*case), label) for *case, label, count in lines for _ in range(count)]
+    grades = OfflineJudge().score([case for case, _ in answers])
+    agreed = sum(grade.score == label for grade, (_, label) in zip(grades, answers, strict=True))
+    assert len(answers) >= 300 and agreed >= 0.97 * len(answers)
