@@ -3,10 +3,11 @@
 import json
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from csteer.designs import Pairing, Recipe
@@ -52,6 +53,7 @@ def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Weights,
                 [build.job(JOBS.fit_round, used, pairing=only, batches=names, state=state, recipe=recipe)]
             )
             state = safetensors.numpy.load(result)
+            check_finite(state)
             hardware = state.pop("hardware").tobytes().decode()
             checks = [
                 build.job(JOBS.fit_loss, s, pairing=pairing.only(s), state=state, recipe=recipe)
@@ -59,18 +61,20 @@ def fit(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[Weights,
             ]
             steps += len(names)
             losses.append(sum(map(json.loads, build.run(checks))))
+            check_finite({"loss": losses[-1]})
             if losses[-1] <= losses[best]:  # with nothing held back, every round ties and the last wins
                 best, best_steps, weights = len(losses) - 1, steps, Weights(state["vectors"], state.get("gains"))
-            elif not math.isfinite(losses[-1]):
-                raise UserError(
-                    "the fit overflowed; set model.dtype to bfloat16 or float32, or lower the learning rate"
-                )
             step()
             if len(losses) - 1 - best >= PATIENCE:
                 break
     seen = {item.id: item for batch in batches[:best_steps] for item in batch}
     fitted = Fitted(sites, layers, best_steps, len(pairing.pairs(list(seen.values()))), losses if held_back else [])
     return weights, {"fitted": fitted, "hardware": hardware}
+
+
+def check_finite(state: Mapping[str, Any]) -> None:
+    if not all(np.isfinite(part).all() for part in state.values()):
+        raise UserError("the fit overflowed; set model.dtype to bfloat16 or float32, or lower the learning rate")
 
 
 def fitted_sites(build: Build, items: Sequence[Item]) -> list[Site]:

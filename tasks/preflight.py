@@ -6,7 +6,7 @@ from csteer.datasets import dataset_named
 from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
 from csteer.items.item import Item, Kind
-from csteer.models.families.family import NO_LAYOUT
+from csteer.models.families.family import NO_ADAPTER, NO_LAYOUT
 from csteer.models.query import choice_answers
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import frames_cited_by
@@ -27,6 +27,8 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
     _check_layers(build, "vectorize")
     if build.design.points and not checkpoint.family.knows_layout:
         raise UserError(NO_LAYOUT)
+    if "lora" in config.evaluate.rivals and not checkpoint.family.has_fast_engine:
+        raise UserError(NO_ADAPTER)
     if not checkpoint.downloaded:
         from csteer.models.loading import load_chat, load_config
 

@@ -12,7 +12,7 @@ from csteer.designs import Pairing, Recipe
 from csteer.items.item import Item
 from csteer.tasks.asking import asked_by
 from csteer.tasks.build import Build
-from csteer.tasks.fit import ROUND_STEPS, in_rounds, planned_batches
+from csteer.tasks.fit import ROUND_STEPS, check_finite, in_rounds, planned_batches
 from csteer.tasks.progress import say
 from csteer.tasks.shards import JOBS, by_picture
 from csteer.verdict.arms import Outcome, scores_by_arm
@@ -71,7 +71,8 @@ def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairin
         "adapter_model.safetensors": safetensors.numpy.save(adapter, {"format": "pt"}),
     }
     numbers = sum(array.size for array in adapter.values())
-    cost = f"{numbers:,} numbers fitted in {len(batches)} steps at a rate of {rate:g}, the best of {len(RATES)} on dev"
+    chosen = f", the best of {len(RATES)} on dev" if dev else ""
+    cost = f"{numbers:,} numbers fitted in {len(batches)} steps at a rate of {rate:g}{chosen}"
     return RivalRun(_ask(build, split.test, state), cost, files)
 
 
@@ -83,6 +84,7 @@ def _fit(build: Build, batches: Sequence[Sequence[Item]], pairing: Pairing, reci
             only = pairing.only(used)
             job = build.job(JOBS.lora_round, used, pairing=only, batches=names, state=state, recipe=recipe, seed=seed)
             (state,) = map(safetensors.numpy.load, build.run([job]))
+            check_finite(state)
             step()
     return state
 

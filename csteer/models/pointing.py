@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from csteer.items.markers import MARKER
 from csteer.models.layout import Covers
 
 NOWHERE, EVERYWHERE = -2, -1  # the last rows of `Pointer.targets`
@@ -43,7 +42,7 @@ class Cursor:
 
     def __init__(self, tokenizer: Any, labels: Sequence[str]) -> None:
         self._tokenizer, self._places = tokenizer, {label: place for place, label in enumerate(labels)}
-        self._open: list[int] = []  # the tokens of a marker that has not closed yet
+        self._begun: str | None = None  # the label so far of a marker that has not closed yet
         self._latest = self._earlier = NOWHERE
         self.awaits_first_label = False  # the last token opens a marker, and no region has been cited
 
@@ -53,25 +52,32 @@ class Cursor:
 
     def step(self, token: int, may_mark: bool = True) -> Aim:
         """Without `may_mark`, a bracket in this token is no marker of the user's."""
-        self._open = [*self._open, token] if may_mark else []
-        text = self._tokenizer.decode(self._open) if self._open else ""
-        _, bracket, begun = text.rpartition("[")
-        is_open = bool(bracket) and "]" not in begun and len(begun) <= LONGEST_LABEL
-        closed = [self._places[label] for label in MARKER.findall(text) if label in self._places]
-        own = closed[-1] if closed else self._places.get(begun, NOWHERE) if is_open else NOWHERE
+        own, latest, earlier = NOWHERE, self._latest, self._earlier
+        if not may_mark:
+            self._begun = None
+        for character in self._tokenizer.decode([token]) if may_mark else "":
+            if character == "[":
+                self._begun = ""
+            elif self._begun is not None and character == "]":
+                own = self._close(self._begun)
+            elif self._begun is not None:
+                self._begun = self._begun + character if len(self._begun) < LONGEST_LABEL else None
+        self.awaits_first_label = self._begun == "" and not self.has_cited
+        if own == NOWHERE and self._begun in self._places and self._is_whole(self._begun):
+            own = self._places[self._begun]
         if own != NOWHERE:
-            aim = Aim(own=own, picture=EVERYWHERE)
-        elif self.has_cited:
-            aim = Aim(NOWHERE, self._latest, self._earlier, len(self._places) + self._latest, EVERYWHERE)
-        else:
-            aim = NO_AIM
-        for place in closed:
-            if place != self._latest:
-                self._latest, self._earlier = place, self._latest
-        self.awaits_first_label = is_open and not begun and not self.has_cited
-        if not is_open or "]" in text:
-            self._open = [token] if is_open else []
-        return aim
+            return Aim(own=own, picture=EVERYWHERE)
+        return NO_AIM if latest == NOWHERE else Aim(NOWHERE, latest, earlier, len(self._places) + latest, EVERYWHERE)
+
+    def _close(self, label: str) -> int:
+        self._begun, place = None, self._places.get(label, NOWHERE)
+        if place not in (NOWHERE, self._latest):
+            self._latest, self._earlier = place, self._latest
+        return place
+
+    def _is_whole(self, begun: str) -> bool:
+        """`[1` may yet become `[12]`."""
+        return sum(label.startswith(begun) for label in self._places) == 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,8 @@ def lone_region(item: Item) -> Region | None:
     """The region that a question is about, if it cites just one, and a picture without marks shows it."""
     cited = labels_in(item.question)
     regions = [region for region in label_regions(item.regions) if [region.label] == cited]
-    can_be_cut = item.images and item.without_marks() and not labels_in(" ".join(item.choices))
+    is_about_it_alone = not labels_in(" ".join(item.choices)) and set(labels_in(item.answer)) <= set(cited)
+    can_be_cut = item.images and item.without_marks() and is_about_it_alone
     return regions[0] if can_be_cut and len(regions) == 1 else None
 
 

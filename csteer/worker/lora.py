@@ -22,6 +22,7 @@ from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.item import Item
 from csteer.models.engine import Row
+from csteer.models.families.family import NO_ADAPTER
 from csteer.models.prefix import Prefix, cache_argument, view_digest
 from csteer.worker.asker import Asker
 from csteer.worker.fitting import ResumableAdam, State, in_passes, lesson_loss
@@ -64,9 +65,7 @@ def adapted(asker: Asker, state: State, seed: int = 0) -> Iterator[tuple[LoraCon
 def adapted_look(asker: Asker, item: Item) -> Prefix:
     """The decoder's pass over the picture, with gradients for the adapter."""
     if not asker.engine.is_fast:
-        raise UserError(
-            "the rival `lora` needs the fast engine, which this model lacks; take it out of evaluate.rivals"
-        )
+        raise UserError(NO_ADAPTER)
     decoder, (plain, given) = asker.engine.decoder, _decoder_inputs(asker, item)
     cache: Any = DynamicCache(config=decoder.config)
     decoder(**given, use_cache=True, **cache_argument(decoder, cache))

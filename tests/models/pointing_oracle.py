@@ -46,7 +46,8 @@ class PointingOracle:
         cited, nothing = self._cited(text), 0 * picture
         if len(cited) > len(self._cited(text[:-last_piece])):
             return torch.stack([cover[cited[-1]], nothing, nothing, nothing, picture])
-        if "[" in text and (begun := text.rpartition("[")[2]) in cover:
+        begun = text.rpartition("[")[2]
+        if "[" in text and [label for label in cover if label.startswith(begun)] == [begun]:
             return torch.stack([cover[begun], nothing, nothing, nothing, picture])
         if not cited:
             return torch.stack([nothing] * 5)

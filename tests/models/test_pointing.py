@@ -83,7 +83,10 @@ def test_a_cursor_follows_any_label_however_it_is_cut_into_tokens(tiny_engine, f
         return [cursor.step(token) for token in tokenizer.encode(text, add_special_tokens=False)][-1]
 
     assert last_aim("[7] is [x") == NO_AIM
-    assert last_aim("] or [12]") == Aim(own=1, picture=EVERYWHERE)
+    assert last_aim("] or [1") == NO_AIM
+    assert last_aim("2],[1] is").latest == 0
+    assert last_aim(" [red box][12] is")[1:3] == (1, 2)
+    assert last_aim(" or [12]") == Aim(own=1, picture=EVERYWHERE)
     assert last_aim(" and [1][red box], [red box] is") == Aim(latest=2, earlier=0, others=5, picture=EVERYWHERE)
 
 

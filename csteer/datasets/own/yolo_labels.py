@@ -49,7 +49,8 @@ class YoloLabels(Labels):
         self._root = request.path.absolute() if request.path.is_dir() else source.parent
         self._settings = _settings(source)
         self._source, self._folders = source, list[Path]()
-        self.is_split = bool(self._settings.train and self._settings.val and self._settings.train != self._settings.val)
+        train, val = (set(map(self._split_place, splits)) for splits in (self._settings.train, self._settings.val))
+        self.is_split = bool(train and val - train)
         wanted = self._listed(_SPLITS[request.role]) or self._listed(("train", "val", "test"))
         wanted = wanted or self._pictures_in(self._root / "images") or self._pictures_in(self._root)
         self._pictures = {file_id(path, self._root): path for path in wanted}

@@ -11,6 +11,7 @@ from csteer.errors import UserError
 from csteer.models.query import ChoiceStyle
 from csteer.pictures.view import Fractions, Size, View
 
+NO_ADAPTER = "the rival `lora` needs the fast engine, which this model lacks; take it out of evaluate.rivals"
 NO_LAYOUT = (
     "the design `pointed` needs to know which visual token shows which part of a picture, and csteer does not know "
     "that for this model; set vectorize.design to fitted"
