@@ -2,7 +2,7 @@ PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-system lint bench
+.PHONY: install demo test test-system test-lowest lint bench
 
 install: .venv/.installed
 
@@ -24,6 +24,13 @@ test: .venv/.installed-dev
 test-system: .venv/.installed-dev
 	"$(BIN)/pytest" -q -m system --durations=15
 
+# The engines' tests on the oldest transformers, which is laid over the installed one.
+test-lowest: .venv/.installed-dev
+	rm -rf .venv/lowest
+	"$(BIN)/pip" install --quiet --no-deps --target .venv/lowest \
+		$$("$(BIN)/python" .ci/lowest.py transformers huggingface-hub tokenizers safetensors accelerate)
+	PYTHONPATH=.venv/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$(BIN)/pytest" -q -m "not system" tests/models
+
 lint: .venv/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
@@ -34,3 +41,4 @@ lint: .venv/.installed-dev
 bench: .venv/.installed
 	"$(BIN)/pip" install --quiet --no-deps steering-vectors==0.12.2
 	"$(BIN)/python" -m benchmarks
+	"$(BIN)/python" -m benchmarks.looks

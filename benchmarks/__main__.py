@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import time
 from typing import Any
 
 import torch
@@ -30,7 +31,10 @@ def load(settings: ModelSettings, random_weights: bool) -> Engine:
 
 
 def print_table(results: dict[str, Any]) -> None:
-    print(*(f"{name}: {results[name]}" for name in ("model", "dtype", "hardware", "threads", "prefill")), sep="\n")
+    print(
+        *(f"{name}: {results[name]}" for name in ("model", "engine", "dtype", "hardware", "threads", "prefill")),
+        sep="\n",
+    )
     print(f"\n{'work':10}{'way':18}{'runs':>5}{'median s':>10}{'ratio':>8}{'peak MB':>9}{'difference':>12}")
     for work in filter(results.__contains__, WORK):
         for name, way in results[work]["ways"].items():
@@ -55,12 +59,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peak-tflops", type=float, help="the device's, to report prefill's share of it")
     parser.add_argument("--only", choices=WORK, action="append")
+    parser.add_argument("--batched-only", action="store_true", help="leave out the plain way that is not batched")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, for a machine that is busy")
     options = parser.parse_args(arguments)
 
     engine = load(ModelSettings(options.model, dtype=options.dtype), options.random_weights)
-    cases, model = Cases(engine, options.repeats, options.frames), engine.model
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    cases, model = Cases(engine, options.repeats, options.frames, clock, not options.batched_only), engine.model
     results = {"model": options.model, "dtype": str(model.dtype), "hardware": describe_hardware(model.device)}
-    results |= {"threads": torch.get_num_threads(), "prefill": cases.prefill()}
+    results |= {"engine": engine.description, "threads": torch.get_num_threads(), "prefill": cases.prefill()}
     if options.peak_tflops:
         results["prefill"]["share_of_peak"] = results["prefill"]["tflops"] / options.peak_tflops
     for work in options.only or WORK:

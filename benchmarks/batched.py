@@ -19,7 +19,7 @@ from csteer.pictures.view import View
 BATCH = 8
 
 
-def _padded(rows: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+def padded(rows: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
     by_token = ("input_ids", "attention_mask", "mm_token_type_ids")
     return {
         name: pad_sequence([row[name][0] for row in rows], batch_first=True)
@@ -33,7 +33,7 @@ def _padded(rows: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
 def capture(oracle: Oracle, view: View, query: Query, answers: Sequence[str]) -> Tensor:
     batches = []
     for start in range(0, len(answers), BATCH):
-        inputs = _padded(
+        inputs = padded(
             [oracle.inputs(view, query, oracle.answer_tokens(text)) for text in answers[start : start + BATCH]]
         )
         last, states = inputs["attention_mask"].sum(1) - 1, []
@@ -69,7 +69,7 @@ def first_token_scores(
                         partial(add, row, positions, batch[row].shift(edit))
                     )
                 )
-            logits = oracle.model(**_padded([one] * len(batch)), logits_to_keep=1, use_cache=False).logits
+            logits = oracle.model(**padded([one] * len(batch)), logits_to_keep=1, use_cache=False).logits
         scores.append(logits[:, -1].float().log_softmax(-1)[:, firsts].cpu())
     return torch.cat(scores)
 

@@ -37,7 +37,8 @@ def color_query(label: int) -> Query:
 
 
 class Cases:
-    def __init__(self, engine: Engine, repeats: int, frames: int) -> None:
+    def __init__(self, engine: Engine, repeats: int, frames: int, clock: Callable[[], float], plain: bool) -> None:
+        self.clock, self.plain = clock, plain
         self.engine, self.oracle, self.repeats, self.frames = engine, Oracle(engine), repeats, frames
         self.view, self.depth = self._scene(0)[0], len(engine.decoder.layers)
         shape = self.depth, engine.decoder.embed_tokens.embedding_dim
@@ -47,8 +48,8 @@ class Cases:
     def prefill(self) -> dict[str, Any]:
         """Also warms the model up."""
         with FlopCounterMode(display=False) as counter:
-            tokens = len(self.engine.prefill(self.view).tokens)
-        seconds = self._time(csteer=lambda: self.engine.prefill(self.view))["csteer"].median
+            tokens = len(self.engine.look(self.view).tokens)
+        seconds = self._time(csteer=lambda: self.engine.look(self.view))["csteer"].median
         return {"tokens": tokens, "seconds": seconds, "tflops": counter.get_total_flops() / seconds / 1e12}
 
     def vectors(self) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class Cases:
 
         ways = {
             "csteer": lambda: mean_difference(
-                self.engine.capture([Row(self.engine.prefill(self.view), DESCRIBE)] * len(answers), answers)
+                self.engine.capture([Row(self.engine.look(self.view), DESCRIBE)] * len(answers), answers)
             ),
             "plain": lambda: mean_difference(
                 torch.stack([self.oracle.capture(self.view, DESCRIBE, text) for text in answers])
@@ -93,17 +94,17 @@ class Cases:
         pictures, stops = list(zip(views, seeds, strict=True)), self.oracle.stops
 
         def ours() -> list[Sequence[int]]:
-            prefixes = zip(map(self.engine.prefill, views), seeds, strict=True)
+            prefixes = zip(map(self.engine.look, views), seeds, strict=True)
             rows = [Row(prefix, DESCRIBE, seed=seed) for prefix, own in prefixes for seed in own]
             return [row.tokens for row in self.engine.decode(rows, TOKENS, 1.0)]
 
         def alone(view: View, seed: int) -> list[int]:
             return self.oracle.generate(view, DESCRIBE, TOKENS, logits_processor=noise([seed]))
 
-        def together(view: View, own: Sequence[int]) -> list[list[int]]:
-            inputs = self.oracle.inputs(view, DESCRIBE)
+        def together(views: Sequence[View], seeds: Sequence[int]) -> list[list[int]]:
+            inputs = batched.padded([self.oracle.inputs(view, DESCRIBE) for view in views])
             how = {"do_sample": True, "top_k": 1, "top_p": 1.0, "temperature": 1.0, "num_return_sequences": ROLLOUTS}
-            rows = self.engine.model.generate(**inputs, **how, max_new_tokens=TOKENS, logits_processor=noise(own))
+            rows = self.engine.model.generate(**inputs, **how, max_new_tokens=TOKENS, logits_processor=noise(seeds))
             return [
                 list(takewhile(lambda t: t not in stops, row[inputs["input_ids"].shape[1] :])) for row in rows.tolist()
             ]
@@ -111,12 +112,27 @@ class Cases:
         timed = self._time(
             csteer=ours,
             plain=lambda: [alone(view, seed) for view, own in pictures for seed in own],
-            batched=lambda: [row for view, own in pictures for row in together(view, own)],
+            batched=lambda: [row for view, own in pictures for row in together([view], own)],
+            one_batch=lambda: together(views, range(len(views) * ROLLOUTS)),
         )
+        lengths = list(map(len, timed["csteer"].result))
+        least = self._time(looks=lambda: list(map(self.engine.look, views)), products=lambda: self._products(lengths))
         return _row(timed, _different_tokens) | {
             "pictures": len(views),
-            "tokens": sum(map(len, timed["csteer"].result)),
+            "tokens": sum(lengths),
+            "unavoidable_seconds": {name: way.median for name, way in least.items()},
         }
+
+    def _products(self, lengths: Sequence[int]) -> None:
+        """Only the products with the weights that decoding answers of these lengths takes."""
+        model = self.engine.model
+        modules = [*self.engine.decoder.layers.modules(), model.get_output_embeddings()]
+        linears = [module for module in modules if isinstance(module, torch.nn.Linear)]
+        given = {m.in_features: torch.ones(len(lengths), m.in_features).to(m.weight) for m in linears}
+        for step in range(max(lengths)):
+            rows = sum(length > step for length in lengths)
+            for linear in linears:
+                linear(given[linear.in_features][:rows])
 
     def plan(self) -> dict[str, Any]:
         """One question on one picture, where csteer shares least; then a dev set, with and without dropping cells."""
@@ -124,7 +140,7 @@ class Cases:
 
         @torch.no_grad()
         def ours() -> Tensor:
-            prefix = self.engine.prefill(self.view)
+            prefix = self.engine.look(self.view)
             return torch.stack(
                 self.engine.score([Row(prefix, query, cell) for cell in cells], [COLORS] * len(cells))
             ).cpu()
@@ -142,7 +158,7 @@ class Cases:
             self.random_vectors,
             (Edit("query_markers", self.depth // 4, 1.0), Edit("answer_markers", self.depth * 2 // 3, 1.0)),
         )
-        prefix, query, stops = self.engine.prefill(self.view), color_query(2), self.engine.stops
+        prefix, query, stops = self.engine.look(self.view), color_query(2), self.engine.stops
 
         def decode(how: Steering | None) -> tuple[Callable[[], Any], int]:
             rows = [Row(prefix, query, how, seed) for seed in range(ROLLOUTS)]
@@ -151,7 +167,7 @@ class Cases:
         greedy = [self.engine.decode([Row(prefix, query, steering)], TOKENS)[0].tokens]
         difference = _different_tokens(greedy, [self.oracle.generate(self.view, query, TOKENS, steering)])
         self.engine.stops = stops[:0]
-        timed = time_in_turns({"csteer": decode(steering), "plain": decode(None)}, stops.device)
+        timed = time_in_turns({"csteer": decode(steering), "plain": decode(None)}, stops.device, self.clock)
         self.engine.stops = stops
         return _row(timed, lambda *_: difference) | {
             "tokens_per_second": ROLLOUTS * (TOKENS // 2) / timed["csteer"].median
@@ -161,7 +177,7 @@ class Cases:
         rows, items = {}, []
         for number in range(DEV_PICTURES):
             view, colors = self._scene(number)
-            prefix = self.engine.prefill(view)
+            prefix = self.engine.look(view)
             for label, color in enumerate(colors, start=1):
                 items.append(Item(f"{number}-{label}", "", color, choices=COLORS))
                 rows[items[-1].id] = prefix, color_query(label)
@@ -182,8 +198,12 @@ class Cases:
 
     def _time(self, **ways: Callable[[], Any]) -> dict[str, Timed]:
         """The two ways that make the ratio are repeated; the rest run once."""
-        counts = {name: (work, self.repeats if name in ("csteer", "plain") else 1) for name, work in ways.items()}
-        return time_in_turns(counts, self.engine.model.device)
+        counts = {
+            name: (work, self.repeats if name in ("csteer", "plain") else 1)
+            for name, work in ways.items()
+            if self.plain or name != "plain"
+        }
+        return time_in_turns(counts, self.engine.model.device, self.clock)
 
     def _scene(self, seed: int) -> tuple[View, list[str]]:
         """Drawn here, because csteer's datasets need more than a bare GPU machine has."""
@@ -225,4 +245,5 @@ def _row(timed: dict[str, Timed], difference: Callable[[Any, Any], float]) -> di
         }
         for name, way in timed.items()
     }
-    return {"ratio": ways["plain"]["ratio"], "difference": ways["plain"]["difference"], "ways": ways}
+    rival = ways.get("plain") or ways["batched"]
+    return {"ratio": rival["ratio"], "difference": rival["difference"], "ways": ways}

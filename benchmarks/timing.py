@@ -1,5 +1,4 @@
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,17 +19,19 @@ class Timed:
         return median(self.seconds)
 
 
-def time_in_turns(ways: dict[str, tuple[Callable[[], Any], int]], device: torch.device) -> dict[str, Timed]:
+def time_in_turns(
+    ways: dict[str, tuple[Callable[[], Any], int]], device: torch.device, clock: Callable[[], float]
+) -> dict[str, Timed]:
     """Runs each way as often as it says, in turns, so that a drift in the machine's speed touches all alike."""
     timed = {name: Timed([], 0, None) for name in ways}
     for turn in range(max(repeats for _, repeats in ways.values())):
         for name, (work, repeats) in ways.items():
             if turn < repeats:
                 _peak_since_last_asked(device)
-                start = time.perf_counter()
+                start = clock()
                 timed[name].result = work()
                 peak = _peak_since_last_asked(device)
-                timed[name].seconds.append(time.perf_counter() - start)
+                timed[name].seconds.append(clock() - start)
                 timed[name].peak_bytes = timed[name].peak_bytes or peak  # later turns inherit the others' heap
     return timed
 

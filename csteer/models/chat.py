@@ -163,7 +163,7 @@ class Chat:
             "video_metadata": [timing],
             **self.family.video_options(self.processor, view),
         }
-        return process(videos=[pictures], videos_kwargs=options)
+        return process(videos=[[pictures]], videos_kwargs=options)
 
 
 def is_by_token(name: str) -> bool:

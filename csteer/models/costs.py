@@ -9,9 +9,9 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from csteer.models.hardware import pick_device
-from csteer.models.kept import kept_bytes
 from csteer.models.loading import load_chat, load_config
 from csteer.models.proof import why_not_fast
+from csteer.models.recent import recent_bytes
 from csteer.models.settings import SPREAD, ModelSettings
 from csteer.pictures.view import View
 
@@ -43,7 +43,7 @@ def estimate_costs(settings: ModelSettings, view: View) -> Costs:
     key_heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
     head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
     prefix = 2 * text.num_hidden_layers * key_heads * head_size * tokens * dtype.itemsize
-    memory = LIBRARY_BYTES + weights + PREFIXES_IN_USE * prefix + kept_bytes(weights)
+    memory = LIBRARY_BYTES + weights + PREFIXES_IN_USE * prefix + recent_bytes(weights)
 
     decoder, head = model.get_decoder(), model.get_output_embeddings()
     vision = sum(weight.numel() for weight in {*model.parameters()} - {*decoder.parameters(), *head.parameters()})

@@ -13,11 +13,11 @@ from csteer.files import digest
 from csteer.models.chat import Chat
 from csteer.models.context import check_tokens, context_of
 from csteer.models.fast import Fast
-from csteer.models.kept import KeptPrefixes, kept_bytes
 from csteer.models.loading import load_chat, load_config, load_weights
 from csteer.models.prefix import Prefix, on_device, view_digest
 from csteer.models.proof import proven_runner
 from csteer.models.query import ChoiceStyle
+from csteer.models.recent import RecentPrefixes, recent_bytes
 from csteer.models.rows import Row, Tokens, branch_of
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import MarkerGate
@@ -56,12 +56,13 @@ class Engine:
         self.token_budget = 384 if on_cpu else 4096
         # A GPU looks again faster than a disk can be read, and a model's own cache has no form on disk.
         self.store = store if on_cpu and self.is_fast else None
-        self._kept = KeptPrefixes(kept_bytes(model.get_memory_footprint()))
+        self._recent = RecentPrefixes(recent_bytes(model.get_memory_footprint()))
 
     @classmethod
     def load(cls, settings: ModelSettings, store: PrefixStore | None = None) -> "Engine":
-        chat = load_chat(settings, load_config(settings))
-        engine = cls(load_weights(settings), chat, settings, store)
+        config = load_config(settings)
+        chat = load_chat(settings, config)
+        engine = cls(load_weights(settings, config), chat, settings, store)
         level = logging.INFO if engine.is_fast else logging.WARNING
         logging.getLogger(__name__).log(level, "The engine for %s is %s.", settings.id, engine.description)
         return engine
@@ -71,8 +72,8 @@ class Engine:
         key = view_digest(view)
         if self.store is not None:
             return self._covered(self._stored(self.store, key, view), view)
-        prefix = self._covered(self._kept.get(key) or self.look(view), view)
-        self._kept.add(key, prefix)
+        prefix = self._covered(self._recent.get(key) or self.look(view), view)
+        self._recent.add(key, prefix)
         return prefix
 
     def check_fits(self, row: Row, answer_tokens: int = 0) -> None:
@@ -153,7 +154,7 @@ class Engine:
             try:
                 return self.runner.look(on_device(inputs, self.model), before_query, view.marked)
             except torch.OutOfMemoryError:
-                if not self._kept.halve():
+                if not self._recent.halve():
                     raise
 
     def _stored(self, store: PrefixStore, view_key: str, view: View) -> Prefix:
@@ -178,6 +179,6 @@ class Engine:
             try:
                 return work()
             except torch.OutOfMemoryError:
-                if not self._kept.halve() and self.token_budget == 1:
+                if not self._recent.halve() and self.token_budget == 1:
                     raise
                 self.token_budget = max(1, self.token_budget // 2)

@@ -35,7 +35,7 @@ class Fast:
         keys = torch.cat([layer.keys for layer in cache.layers]).contiguous()
         values = torch.cat([layer.values for layer in cache.layers]).contiguous()
         tokens = inputs["input_ids"][0].contiguous()
-        return Prefix(keys, values, tokens, int(positions.max()) + 1, before_query, marked)
+        return Prefix(keys, values, tokens, int(positions[..., -1].max()) + 1, before_query, marked)
 
     def capture(self, rows: Sequence[Row], answers: Sequence[Tokens], position: int, budget: int) -> Tensor:
         states: dict[int, Tensor] = {}

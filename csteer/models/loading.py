@@ -44,19 +44,22 @@ def load_chat(settings: ModelSettings, config: Any) -> Chat:
     return Chat(processor, family_of(config.model_type, settings))
 
 
-def load_weights(settings: ModelSettings) -> Any:
+def load_weights(settings: ModelSettings, config: Any) -> Any:
     device = pick_device(settings.device)
+    placed: dict[str, Any] = {"device_map": device} if quantization_of(config) else {}  # cannot be moved later
+    if settings.device == SPREAD:
+        placed = {"device_map": "auto"}
     model, report = _fetch(
         AutoModelForImageTextToText,
         settings,
         dtype=fastest_dtype(device) if settings.dtype == "auto" else settings.dtype,
-        device_map="auto" if settings.device == SPREAD else device,
         use_safetensors=True,
         output_loading_info=True,
+        **placed,
     )
     if missing := sorted(report["missing_keys"]):  # transformers fills them with random numbers
         raise UserError(f"{settings.id} lacks {len(missing)} of its weights, such as {missing[0]}; fetch it again")
-    return model
+    return model if placed else model.to(device)
 
 
 def quantization_of(config: Any) -> dict[str, Any] | None:

@@ -46,7 +46,7 @@ def plain(engine, shares=True):
 def test_each_agrees_with_the_oracle_on_the_engine_that_it_names(tiny_engine, name):
     engine = tiny_engine(name)
     assert engine.description == ENGINES[name]
-    for view in (image(size=(160, 96)), clip()):
+    for view in (image(size=(160, 96)), clip(range(4))):
         assert_parity(engine, view, [None, steer(DECOMPOSED), steer(EVERYWHERE)])
     one, other = engine.score([Row(engine.prefill(image(seed)), query(SHORT)) for seed in (0, 1)], [["Yes"]] * 2)
     assert not torch.allclose(one, other)
@@ -65,6 +65,13 @@ def test_a_prompt_and_an_answer_have_the_tokens_that_the_processor_gives_the_con
         ours += chat.answer(ANSWER)
         theirs = chat.processor.apply_chat_template([asked, answered], tokenize=True, return_dict=True)["input_ids"]
         assert ours == list(theirs[0][: len(ours)])
+
+
+def test_text_after_a_long_video_stands_where_the_model_puts_it(tiny_engine):
+    """Qwen2.5-VL counts seconds in its positions, and the text need not follow the latest of them."""
+    engine = tiny_engine("qwen2_5_vl")
+    (ours,) = engine.capture([Row(engine.prefill(clip()), query(SHORT))], [ANSWER])
+    close(ours, Oracle(engine).capture(clip(), query(SHORT), ANSWER))
 
 
 def test_a_processor_that_would_crop_the_picture_shows_its_edges(tiny_engine):

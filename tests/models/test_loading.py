@@ -13,7 +13,7 @@ from csteer.models import proof
 from csteer.models.checkpoint import inspect_checkpoint
 from csteer.models.engine import Engine, Row
 from csteer.models.families.qwen3_vl import Qwen3VL
-from csteer.models.kept import KeptPrefixes
+from csteer.models.recent import RecentPrefixes
 from csteer.models.settings import ModelSettings
 from tests.models.test_engine import EVERYWHERE, SHORT, assert_parity, image, query, steer
 
@@ -145,7 +145,7 @@ def test_a_model_that_is_spread_over_devices_runs_on_the_plain_engine(folder, ti
 @pytest.mark.parametrize("name", ["llava_onevision", "llava"])
 def test_the_latest_looks_are_kept_in_bounded_memory(tiny_engine, monkeypatch, name):
     engine = tiny_engine(name)
-    monkeypatch.setattr(engine, "_kept", KeptPrefixes(2 * engine.prefill(image()).nbytes))
+    monkeypatch.setattr(engine, "_recent", RecentPrefixes(2 * engine.prefill(image()).nbytes))
     first, second = engine.prefill(image(1)), engine.prefill(image(2))
     assert engine.prefill(image(1)) is first
     engine.prefill(image(3))
