@@ -17,7 +17,7 @@ vectorize: {design: pointed}
 evaluate:
   dataset: yolo
   path: data.yaml
-  size: 2400
+  size: 2000
   questions: [name, name-open, which, which-open, left, same]
   strengths: [1, 1.5]
   max_tokens: 24
