@@ -19,6 +19,7 @@ def command_in(text):
 
 
 @needs_data
+@pytest.mark.system
 def test_the_advice_for_an_open_question_to_a_version_for_choices_leads_to_an_answer(new_workspace):
     photos = {"dataset": "coco", "path": str(DATA / "coco-photos/annotations.json"), "questions": "name"}
     workspace = new_workspace(sample=photos, evaluate=photos | {"size": 16}, vectorize={"design": "fitted", "steps": 2})

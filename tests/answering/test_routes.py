@@ -15,6 +15,7 @@ from tests import docs
 from tests.made_up_versions import REGION_RECORDS, REGIONS, picture, user_message
 from tests.server.running import running
 
+pytestmark = pytest.mark.system
 VERSION, TOKENS = "models:/demo@champion", 3
 QUESTIONS = [
     {"question": "What is [1]?", "choices": ["Red", "Blue"], "answer": "Red"},

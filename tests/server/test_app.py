@@ -203,6 +203,8 @@ def test_an_oversized_body_is_refused_before_it_is_sent_or_once_it_passes_the_li
     declared = JSON | {"Content-Length": str(MAX_REQUEST_BYTES + 1)}
     status, body = raw(client, "POST", "/v1/chat/completions", None, declared)
     assert status == 413 and "64 MB" in body["error"]["message"]
+    with pytest.raises(openai.APIStatusError, match="413"):
+        said(client, "?" * MAX_REQUEST_BYTES)
     with patch("csteer.server.admission.MAX_REQUEST_BYTES", 100):
         assert raw(client, "POST", "/v1/chat/completions", iter([b" " * 60] * 2))[0] == 413
 
