@@ -16,7 +16,7 @@ COPULAS = _set("is are was were be")
 JOINS = _set("and or , /")
 LINKS = _set(
     "in on at by with near next beside behind under over above below between from to for into onto against around "
-    "along across through beneath inside that who which where while because has have holds wears of"
+    "along across through beneath inside that who which where while because has have holds wears of closer"
 )
 EMPTY = _set(
     "a an the it its this these those there here they he she his her their i we you me can could would will do does "
@@ -24,14 +24,18 @@ EMPTY = _set(
     "contains visible probably likely maybe perhaps clearly actually just only very also so as what how many "
     "object objects thing item region area number numbered mark marked marker label labeled labelled image picture "
     "photo answer color colour colored coloured shape shaped kind type sort piece slice pair bunch group side "
-    "foreground background located positioned placed called total briefly word sure well ok okay really"
+    "foreground background located positioned placed called total briefly word sure well ok okay really "
+    "points pointing corresponds corresponding referring indicates indicating highlights highlighted highlighting "
+    "identifies identified denotes marking drawn certainly absolutely definitely indeed alright hmm oh ah hello thanks"
 )
+RELATIONS = _set("next closer beside behind below above between against front left right")
 _DENIALS = _set("not no never without neither nor none nothing")
 _GLUE = (COPULAS | JOINS | LINKS | EMPTY | _DENIALS) - OPPOSITES.keys()
 _VERB = r"\b(?:is|are|isn't|it's)\b"
 _BREAK = re.compile(r",? (?:but|whereas|because) |,? (?=rather than |instead of )|, (?=not )", re.I)
 _SECOND_CLAUSE = re.compile(rf"(?:,? (?:and|while) |, )(?=(?:(?!\band\b)[^,])*{_VERB})", re.I)
 _INTERJECTION = re.compile(r"^\s*(?:yes|no), ", re.I)
+_NO_DOUBT = re.compile(r"\b(?:without (?:a |any )?doubt|no doubt|no problem)\b,?", re.I)
 _UNSURE = re.compile(r"\b(?:not sure|unsure|unclear|(?:not|n't|cannot) (?:know|tell|say|be determined|determine))\b")
 
 
@@ -49,7 +53,8 @@ class Clause:
 def read_clauses(text: str, labels: Collection[str]) -> list[Clause]:
     """A subject is written as a marker, however the text cited it."""
     clauses = []
-    for statement in read_statements(_INTERJECTION.sub("", text.replace("*", "")), labels):
+    plain = _INTERJECTION.sub("", _NO_DOUBT.sub("", text.replace("*", "")))
+    for statement in read_statements(re.sub(r"(?i)\bclose[ -]up", "closeup", plain), labels):
         written = statement.text
         for cited in reversed(statement.citations):
             written = f"{written[: cited.start].rstrip('[')}[{cited.value}]{written[cited.end :].lstrip(']')}"

@@ -7,7 +7,7 @@ _COUNTS = "zero one two three four five six seven eight nine ten eleven twelve t
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBERS = {word: count for count, word in enumerate(f"{_COUNTS} seventeen eighteen nineteen".split())}
 _NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), start=2)}
-_WORD = re.compile(r"\[[^\[\]]+\]|(?<![\w.])-?\d+(?:[.,]\d+)*(?!\w)|\w+(?:'\w+)?|[,/]")
+_WORD = re.compile(r"\[[^\[\]]+\]|(?<![\w.])-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+(?:'\w+)?|[,/]")
 
 
 def singular(word: str) -> str:
@@ -31,6 +31,8 @@ def _read() -> tuple[dict[str, str], dict[str, set[str]], list[frozenset[str]]]:
                 for part in line.partition(":")[::2]
             )
             meanings |= {name: name for name in narrower if name not in meanings} | dict.fromkeys(names, names[0])
+            for name in filter(str.split, re.split("[,:]", line)):  # "diningtable"
+                meanings.setdefault(singular(name.replace(" ", "")), meanings[" ".join(map(singular, name.split()))])
             family |= {names[0], *narrower}
             for name in narrower:
                 broader.setdefault(name, set()).add(names[0])
@@ -51,6 +53,8 @@ def meanings(text: str) -> list[str]:
         word = "not" if word.endswith("n't") or word == "cannot" else singular(word.partition("'")[0])
         if found and f"{found[-1]} {word}" in _MEANINGS:
             found[-1] += f" {word}"
+        elif found and min(len(found[-1]), len(word)) > 2 and found[-1] + word in _MEANINGS:  # "motor cycle"
+            found[-1] += word
         elif found and found[-1] in _TENS.split() and 0 < _NUMBERS.get(word, 0) < 10:
             found[-1] = str(_NUMBERS[found[-1]] + _NUMBERS[word])
         elif word != "one" or not found or found[-1] not in _BEFORE_A_PRONOUN:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from csteer.items.markers import MARKER, labels_in
-from csteer.judge.offline.clauses import COPULAS, Clause, content, is_marker, is_unsure, read_clauses
+from csteer.judge.offline.clauses import COPULAS, RELATIONS, Clause, content, is_marker, is_unsure, read_clauses
 from csteer.judge.offline.lexicon import THINGS, is_a, is_number, is_quality, meanings, same_family
 from csteer.judge.offline.names import Name, is_action, phrases
 
@@ -14,6 +14,12 @@ _YES, _NO = {"yes", "yeah", "yep", "true", "correct"}, {"no", "nope", "false", "
 _ASKS_WHETHER = re.compile(r"\s*(?:is|are|was|were|do|does|did|can|has|have|will)\b(?![^?]*\bor\b(?! not))", re.I)
 _ASKS_WHICH = re.compile(r"\bwhich (?:number|label|mark|object|region)|\bwhat (?:label|number is the)\b", re.I)
 _OFFERED = re.compile(rf"(?:{MARKER.pattern},? )+or {MARKER.pattern}")
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese
+_UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]")
+_WORD_AND_ONE = re.compile(r"([\w']+) one\b", re.I)
+_BEFORE_A_LABEL = {"is", "be", "it's", "as", "and", "or", "not", "but", "number", "label", "object", "region", "mark"}
+_BEFORE_A_LABEL |= {"marker", "marked", "labeled", "labelled", "numbered"}
+_BEFORE_A_LANDMARK = {"to", "of", "the", "object", "number", "label", "marker", "region"}
 
 
 class ShortTruth(Protocol):
@@ -24,11 +30,14 @@ class ShortTruth(Protocol):
 class Labels:
     wanted: frozenset[str]
     given: frozenset[str]  # the question's words, and the labels that it cites without offering them
+    relations: frozenset[str]  # those that the question does not ask about
 
     def is_given_by(self, answer: str) -> bool:
         if not all(map(is_number, self.wanted)):  # "B." cites [B], and "A cat" cites nothing
             bare = "|".join([*map(re.escape, self.wanted), "[a-z]"])
             answer = re.sub(rf"(?i)(?<![\w\['])({bare})(?=[.,]|$| (?:is|or|and) )", r"[\1]", answer.strip())
+        # "The sleeping one" cites nothing.
+        answer = _WORD_AND_ONE.sub(lambda said: said[0 if said[1].casefold() in _BEFORE_A_LABEL else 1], answer)
         clauses = [clause for clause in read_clauses(answer, self.wanted) if not self._is_about_another(clause)]
         if any(self.wanted & self._cited(clause.denied) for clause in clauses):
             return False
@@ -37,10 +46,24 @@ class Labels:
         return {label for clause in on_topic or citing for label in self._cited(clause.affirmed)} == self.wanted
 
     def _cited(self, words: list[str]) -> set[str]:
-        """A number before a noun is a count: "2 cats"."""
-        labels = {word.strip("[]") for word in words if is_marker(word)}
-        following = zip(words, [*words[1:], ""], strict=False)
-        return (labels | {word for word, after in following if is_number(word) and after not in THINGS}) - self.given
+        """A number before a noun or "of" is a count: "2 cats"."""
+        cited = set()
+        for place, word in enumerate(words):
+            after = words[place + 1 : place + 2]
+            is_label = is_marker(word) or (is_number(word) and not self._is_counted(after))
+            if is_label and not self._is_landmark(words[:place]):
+                cited.add(word.strip("[]"))
+        return cited - self.given
+
+    def _is_counted(self, after: list[str]) -> bool:
+        return after == ["of"] or any(not is_number(word) for word in content(after))
+
+    def _is_landmark(self, before: list[str]) -> bool:
+        """In "the cat is next to [1]", [1] is not the cat. "[2] is right of [1]" does say what is left of [2]."""
+        if any(is_marker(word) and word.strip("[]") in self.given for word in before):
+            return False
+        last = next((word for word in reversed(before) if word not in _BEFORE_A_LANDMARK), "")
+        return last in self.relations and before[-1] not in ("left", "right", "front")
 
     def _denies_it(self, clause: Clause) -> bool:
         return bool(clause.denied) and not self._cited(clause.denied) and not content(clause.affirmed[1:])
@@ -71,14 +94,27 @@ class YesOrNo:
             return None
         clause, words = clauses[0], content(clauses[0].words)
         is_bare = not words and bool(clause.denied or {*COPULAS, "does"} & {*clause.words[-1:]})  # "It is."
+        if self._is_another_relation(clause.words, asked[-1]):
+            return None
         if is_bare or any(is_a(word, asked[-1]) for word in words):
             return not clause.denied
         is_other = any(same_family(word, asked[-1]) or {word, asked[-1]} <= THINGS for word in words)
         return False if is_other and not clause.denied and set(words).isdisjoint(asked[-1:]) else None
 
+    def _is_another_relation(self, words: list[str], thing: str) -> bool:
+        """To hold a helmet, or be next to one, does not tell whether it is worn."""
+        asked = meanings(self.question)
+        place = next((place for place, word in enumerate(words) if is_a(word, thing)), 0)
+        links = [w for w in words[:place] if is_action(w) or w in RELATIONS or w in ("hold", "carry", "wear", "with")]
+        if not links or links[-1] == "with" or not any(is_action(w) or w in RELATIONS for w in asked):
+            return False
+        return not any(word[:4] == link[:4] for word in asked for link in links)
+
 
 def short_truth(question: str, truth: str) -> ShortTruth | None:
-    """None for a free description."""
+    """None for a free description, and for a script in which words cannot be told apart."""
+    if _UNSPACED.search(question + truth):
+        return None
     is_polar = re.match(r"\W*(?:yes|no|true|false)\s*(?:[.,!;:]|$)", truth, re.I) or _ASKS_WHETHER.match(question)
     if is_polar and (meant := YesOrNo(None, question).read(truth)) is not None:
         return YesOrNo(meant, question)
@@ -101,7 +137,9 @@ def _labels(question: str, words: list[str]) -> Labels | None:
     wanted = {word.strip("[]") for word in words if is_marker(word)} - landmarks
     if not wanted and (offered or _ASKS_WHICH.search(question)) and all(map(is_number, news)):
         wanted, news = news, set()
-    return Labels(frozenset(wanted), frozenset((given | landmarks) - wanted)) if wanted and not news else None
+    if not wanted or news:
+        return None
+    return Labels(frozenset(wanted), frozenset((given | landmarks) - wanted), RELATIONS - {*meanings(question)})
 
 
 def _name(question: str, words: list[str], subjects: tuple[str, ...]) -> Name | None:
@@ -122,4 +160,6 @@ def _name(question: str, words: list[str], subjects: tuple[str, ...]) -> Name | 
         return None
     if "or" in meanings(question):
         given = {word for word in given if word not in THINGS and not is_quality(word)}
-    return Name(tuple(qualities), tuple(thing), tuple(dict.fromkeys([*subjects, *asked])), frozenset(given - {*name}))
+    is_related = any(is_action(w) or w in RELATIONS or w in ("hold", "wear") for w in [*meanings(question), *words])
+    labels = tuple(dict.fromkeys([*subjects, *asked]))
+    return Name(tuple(qualities), tuple(thing), labels, frozenset(given - {*name}), is_related)
