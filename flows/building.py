@@ -11,6 +11,7 @@ from csteer.flows.dvc_files import require_dvc
 from csteer.flows.gate import register
 from csteer.flows.outcomes import left_behind, remember
 from csteer.flows.pipeline import as_task, run_stages, running
+from csteer.flows.pipeline_file import checked_pipeline
 from csteer.flows.planned import Planned
 from csteer.flows.publish import build_key, publish
 from csteer.registry.runs import log_verdict, tracked_run
@@ -25,6 +26,7 @@ from csteer.verdict.record import Verdict
 def run_build(planned: Planned) -> dict[str, Any]:
     build, name = planned.build, planned.build.config.name
     require_dvc(build.workspace.root)
+    checked_pipeline(build.workspace.root)
     with running(build), open_registry(build.workspace.root, create=True) as registry:
         keys, params = finished_keys(build), build.resolved_params()
         preflight(build, call_judges=not keys)

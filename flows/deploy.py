@@ -25,7 +25,7 @@ CRON_SLUG = "csteer-deploy"
 _OWNER = "Served from "
 
 
-def serve_workspace(root: Path, name: str, cron: str | None) -> None:
+def serve_workspace(root: Path, name: str, cron: str | None, take_over: bool = False) -> None:
     if not PREFECT_API_URL.value():
         raise UserError(
             "deploy needs a Prefect server: run `prefect server start`, then set PREFECT_API_URL=http://127.0.0.1:4200/api"
@@ -42,29 +42,32 @@ def serve_workspace(root: Path, name: str, cron: str | None) -> None:
     with prefect.get_client(sync_client=True) as client:
         check_server(client)
         for deployment in deployments:
-            _take_over(client, deployment)
+            _renew(client, deployment, take_over)
         _set_schedule(client, deployments[0].apply(), schedule)
     say(f"Serving until stopped. Start a build with: prefect deployment run build-vectors/{name} --watch")
     # Pausing at the end would hide whether the user had paused it.
     prefect.serve(*deployments, limit=1, pause_on_shutdown=False, print_starting_message=False)
 
 
-def _take_over(client: Any, deployment: Any) -> None:
+def _renew(client: Any, deployment: Any, take_over: bool) -> None:
     """Of a deployment that exists, only the code is renewed. The rest is the user's to set in Prefect."""
     name, fresh = deployment.full_name, True
     with suppress(ObjectNotFound):
         present = client.read_deployment_by_name(name)
         # The description can be edited, so the owner is also the version. Release 0.1.0 had only the description.
         fresh = not (present.version or "").startswith(_OWNER)
-        if (holder := present.description if fresh else present.version) != deployment.version:
+        holder = present.description if fresh else present.version
+        if holder != deployment.version and not take_over:
             raise UserError(
-                f"{name} belongs to another workspace ({holder}); choose another --name, "
-                f"or remove it with `prefect deployment delete {name}`"
+                f"{name} belongs to another workspace ({holder}); choose another --name or, if that is this one "
+                "before a move or a new host name, add --take-over, which keeps its schedules"
             )
         deployment.paused = present.paused and not fresh  # 0.1.0 paused it at every stop
         if deployment.paused:
             say(f"{name} is paused, and stays so until you resume it in Prefect.")
-        deployment.model_fields_set.intersection_update({"entrypoint", "version", "paused"})  # Prefect sends only these
+        is_unedited = present.description == holder and str(holder).startswith(_OWNER)
+        renewed = ["entrypoint", "version", "paused", *["description"] * is_unedited]
+        deployment.model_fields_set.intersection_update(renewed)  # Prefect sends only these
         return
     deployment.model_fields_set.discard("schedules")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from csteer.errors import UserError
 from csteer.flows.dvc_files import run_dvc
-from csteer.flows.pipeline_file import check_stage_names, update_pipeline_file
+from csteer.flows.pipeline_file import checked_pipeline, update_pipeline_file
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import SCRATCH, Workspace
@@ -30,7 +30,7 @@ def init_workspace(root: Path, preset: str | None) -> None:
         raise UserError(f"{params} exists already; edit it, or name another folder")
     if not params.exists() and (theirs := [path for name in SCRATCH for path in root.glob(f"work/{name}")]):
         raise UserError(f"{theirs[0]} is where csteer keeps scratch files, which `csteer clean` deletes; move it away")
-    check_stage_names(root)
+    checked_pipeline(root)
     if not shutil.which("git"):
         raise UserError("a workspace is a git repository; install git")
     Workspace(root).refuse_outputs(root.glob("data/*"))

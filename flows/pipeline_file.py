@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from csteer.datasets import data_paths, dataset_named
 from csteer.datasets.request import ROLES, Role
@@ -27,7 +27,7 @@ MANY_FILES = 4
 def update_pipeline_file(build: Build, with_data: bool = True) -> None:
     """Stages of the user's own are left as they are."""
     path, yaml = build.workspace.root / "dvc.yaml", YAML()
-    pipeline = check_stage_names(build.workspace.root)
+    pipeline = checked_pipeline(build.workspace.root)
     params = read_params(build.workspace.root / "params.yaml")
     wanted = {name: _definition(stage, build, params, with_data) for name, stage in STAGES.items()}
     stages = pipeline.setdefault("stages", {})
@@ -37,11 +37,17 @@ def update_pipeline_file(build: Build, with_data: bool = True) -> None:
         write_atomically(path, text.getvalue())
 
 
-def check_stage_names(root: Path) -> dict[str, Any]:
+def checked_pipeline(root: Path) -> dict[str, Any]:
     """Returns what dvc.yaml holds."""
     path = root / "dvc.yaml"
-    pipeline = (YAML().load(path) if path.exists() else None) or {}
-    for name, stage in pipeline.get("stages", {}).items():
+    try:
+        pipeline = (YAML().load(path) if path.exists() else None) or {}
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML; mend it, and any merge conflict in it. {error}") from None
+    stages = pipeline.get("stages", {}) if isinstance(pipeline, dict) else None
+    if not isinstance(stages, dict) or not all(isinstance(stage, dict) for stage in stages.values()):
+        raise UserError(f"{path} must hold `stages:`, each with a name and a `cmd`; fill in or remove what is empty")
+    for name, stage in stages.items():
         if name in STAGES and "csteer stage" not in str(stage.get("cmd")):
             raise UserError(f"{path} has a stage of yours called {name}, and csteer needs that name; rename yours")
     return pipeline

@@ -14,7 +14,7 @@ from csteer.flows.dvc_files import dvc_repo, run_dvc
 from csteer.flows.pipeline_file import update_pipeline_file
 from csteer.flows.snapshot import Snapshot, still_holds
 from csteer.tasks.build import Build
-from csteer.tasks.stage import Finished, run_stage
+from csteer.tasks.stage import Finished, is_own_output, run_stage
 from csteer.tasks.stages import STAGES
 
 
@@ -77,6 +77,7 @@ def _place(finished: Finished, folder: Path, with_stamp: bool) -> None:
         source, target = finished.folder / name, folder / name
         if target.exists() and content_digest(target) == content_digest(source):
             continue
-        if foreign := [path for path in target.glob("[!.]*") if not (source / path.name).exists()]:
+        dropped = [path for path in target.glob("[!.]*") if not (source / path.name).exists()]
+        if foreign := [path for path in dropped if not is_own_output(finished.stage, folder, path)]:
             raise UserError(f"{foreign[0]} lies where csteer writes its own output; move it away, and run this again")
         copy_whole(source, target)

@@ -15,6 +15,7 @@ LOADER = "csteer.registry.pyfunc"  # written into every version, so it can never
 URI_FILE = "version.txt"  # beside MLmodel, since MLflow does not tell a loader which version it loads
 # What answering imports, itself or through a model's processor.
 LIBRARIES = (
+    "accelerate",
     "av",
     "filelock",
     "huggingface-hub",

@@ -18,11 +18,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from sqlalchemy.exc import SQLAlchemyError
 
 from csteer.errors import UserError, without_passwords
-from csteer.files import content_digest
 from csteer.registry.alias_lock import alias_lock
 from csteer.registry.connection import as_seen_here, connect, registry_uri, tracking_uri, web_address
 from csteer.registry.packaging import URI_FILE, save_model
-from csteer.registry.versions import NAME, VERSION_FILES, read_record, read_version
+from csteer.registry.versions import NAME, VERSION_FILES, files_digest, read_record, read_version
 from csteer.verdict.champion import why_not_champion
 from csteer.verdict.words import harms_of, headline
 
@@ -83,7 +82,7 @@ class Registry:
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-        if not folder.is_dir() or version.tags.get("files") not in (None, content_digest(folder)):
+        if not folder.is_dir() or version.tags.get("files") not in (None, files_digest(folder)):
             raise UserError(
                 f"the files of {uri_of(version)} are damaged or gone; run the command that made it again, "
                 "or `csteer vectors import` an export of it"
@@ -230,6 +229,6 @@ def _tags(folder: Path) -> dict[str, str]:
         "baseline": f"{verdict.baseline:.4f}",
         "steered": f"{verdict.steered:.4f}",
         "build_key": record["key"],
-        "files": content_digest(folder),
+        "files": files_digest(folder),
     }
     return {name: str(value) for name, value in tags.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from csteer.errors import UserError
-from csteer.files import read_json, write_json
+from csteer.files import content_digest, digest, read_json, write_json
 from csteer.vectors import VectorSet
 
 NAME = r"\w[\w.-]*"  # what vectors may be registered as
@@ -74,7 +74,15 @@ def read_record(folder: Path, source: str) -> dict[str, Any]:
         raise UserError(
             f"{source} has no {RECORD}; give a registered version, or a folder from `csteer vectors export`"
         )
-    return dict(read_json(folder / RECORD))
+    try:
+        return dict(read_json(folder / RECORD))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"the {RECORD} of {source} is cut short or damaged ({error}); export it again") from error
+
+
+def files_digest(folder: Path) -> str:
+    """Of the version's own files, since a file browser may leave others beside them."""
+    return digest({name: content_digest(folder / name) for name in VERSION_FILES if (folder / name).exists()})
 
 
 def open_vectors(vectors: str | Path, root: Path | None = None) -> VectorSet:

@@ -118,8 +118,18 @@ def _copied(stage: Stage, source: Path, folder: Path, key: str, build: Build) ->
 def _computed(stage: Stage, build: Build, inputs: Inputs, folder: Path, key: str) -> Counts:
     with build.tally.counting() as tally:
         counts = stage.run(build, inputs, folder / stage.output)._replace(failed=len(tally.failures))
-    write_json(folder / stage.stamp, {"counts": counts, "check": _check(stage, folder, key, counts)})
+    entries = {path.name: content_digest(path) for path in sorted((folder / stage.output).glob("*"))}
+    write_json(
+        folder / stage.stamp, {"counts": counts, "check": _check(stage, folder, key, counts), "entries": entries}
+    )
     return counts
+
+
+def is_own_output(stage: Stage, folder: Path, entry: Path) -> bool:
+    """Whether an entry of the stage's output in `folder` is just as the stage wrote it."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        return bool(read_json(folder / stage.stamp)["entries"][entry.name] == content_digest(entry))
+    return False
 
 
 def _stamped(stage: Stage, folder: Path, key: str) -> Counts | None:

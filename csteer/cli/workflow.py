@@ -146,6 +146,9 @@ def _print_classes(found: dict[str, Any]) -> None:
 def deploy(
     name: Annotated[str, typer.Option(help="The deployment's name, one for each workspace.")] = "default",
     cron: Annotated[str | None, typer.Option(help="When to build, in UTC, such as '0 3 * * *'.")] = None,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Serve a name that was served from another folder or host.")
+    ] = False,
 ) -> None:
     """Serve this workspace's flows to a Prefect server, as build-vectors/NAME and so on."""
     from csteer.tasks.build import Build
@@ -153,7 +156,7 @@ def deploy(
     root = Build.open().workspace.root  # first, because importing Prefect makes a folder here
     from csteer.flows.deploy import serve_workspace
 
-    serve_workspace(root, name, cron)
+    serve_workspace(root, name, cron, take_over)
 
 
 def reproduce(vectors: VectorsArgument, overrides: Overrides = None, as_json: AsJson = False) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from csteer.errors import UserError
-from csteer.files import read_json
 from csteer.models.context import Context, context_of
 from csteer.models.families import family_of
 from csteer.models.families.family import Family
-from csteer.models.folder import folder_revision
+from csteer.models.folder import folder_revision, read_model_json
 from csteer.models.settings import ModelSettings
 
 
@@ -44,7 +43,7 @@ def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
         downloaded = any(
             isinstance(try_to_load_from_cache(settings.id, name, revision=revision), str) for name in weights
         )
-    config = read_json(config_file)
+    config = read_model_json(config_file)
     family = family_of(config.get("model_type", ""), settings)
     settings = replace(settings, revision=revision, choices=settings.choices or family.choices)
     layers, tokens = _depth_and_context(config, settings)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from safetensors import SafetensorError
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
@@ -13,6 +14,7 @@ from transformers.quantizers import AutoHfQuantizer
 from csteer.errors import UserError
 from csteer.models.chat import Chat
 from csteer.models.families import family_of
+from csteer.models.folder import FETCH_AGAIN
 from csteer.models.hardware import fastest_dtype, pick_device
 from csteer.models.settings import SPREAD, ModelSettings
 
@@ -71,5 +73,7 @@ def quantization_of(config: Any) -> dict[str, Any] | None:
 def _fetch(auto: Any, settings: ModelSettings, **options: Any) -> Any:
     try:
         return auto.from_pretrained(settings.id, revision=settings.revision, trust_remote_code=False, **options)
+    except SafetensorError as error:
+        raise UserError(f"the weights of {settings.id} are cut short or damaged ({error}); {FETCH_AGAIN}") from error
     except (OSError, ValueError, ImportError) as error:
         raise UserError(f"{settings.id} could not be loaded; check model.id and its files. {error}") from error

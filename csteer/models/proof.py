@@ -69,7 +69,7 @@ def proven_runner(model: Any, chat: Chat, gate: MarkerGate, settings: ModelSetti
     for name, make in ways.items():
         if not (fault := trial.fault_of(runner := make())):
             with suppress(OSError):
-                if settings.revision:
+                if settings.revision and not trial.has_raised:
                     write_atomically(memo, json.dumps([name, why]).encode())
             return runner, _in_words(name, why)
         why = f"the fast one {fault}" if name == "fast" else f"on a shared cache it {fault}"
@@ -84,6 +84,8 @@ def _in_words(name: str, why: str | None) -> str:
 
 class _Trial:
     """One small picture, question and answer, through one whole forward pass."""
+
+    has_raised = False  # which may not happen again, so the outcome is not remembered
 
     @torch.no_grad()
     def __init__(self, model: Any, chat: Chat, name: str) -> None:
@@ -116,6 +118,7 @@ class _Trial:
         except torch.OutOfMemoryError:
             raise
         except Exception as failure:  # whatever a model or a new transformers does, the next way may still work
+            self.has_raised = True
             return f"failed on a trial ({type(failure).__name__}: {failure})"
         allowed = FULL_PRECISION if self._model.dtype == torch.float32 else HALF_PRECISION
         return None if error <= allowed else f"is {error:.1%} off the model's own forward pass"

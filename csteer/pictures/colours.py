@@ -26,6 +26,19 @@ def as_rgb(picture: Image.Image) -> Image.Image:
     return shown
 
 
+def as_hashed(picture: Image.Image) -> Image.Image:
+    """The pixels behind a picture's id. Stored versions hold such ids, so deep pictures keep a fixed scale here."""
+    if not is_deep(picture):
+        return as_rgb(picture)
+    fixed = Image.new("L", picture.size)
+    for top, band in bands(picture):
+        values = np.nan_to_num(np.asarray(band))
+        values = (values.clip(0, 1) * 255).round() if picture.mode == "F" else values.clip(0, 65535) >> 8
+        fixed.paste(Image.fromarray(values.astype(np.uint8)), (0, top))
+    # Where that scale leaves only black and white, different pictures would share an id.
+    return as_rgb(picture if fixed.getcolors(2) else fixed)
+
+
 def bands(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
     """Strips of whole rows, each with its first row's number."""
     rows = max(1, _BAND_PIXELS // picture.width)

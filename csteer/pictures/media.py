@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from csteer.errors import UserError
 from csteer.items.limits import MAX_PIXELS, check_pixels
-from csteer.pictures.colours import as_rgb, bands
+from csteer.pictures.colours import as_hashed, as_rgb, bands
 from csteer.pictures.view import Size
 
 PictureSource = Path | str | bytes | Image.Image
@@ -100,7 +100,7 @@ def _read_header(source: PictureSource) -> tuple[Size, bool]:
 
 @lru_cache(maxsize=65536)
 def _pixel_hash(path: Path, _size: int, _modified: int) -> str:
-    picture = open_picture(path)
+    picture = open_picture(path, as_hashed)
     hasher = hashlib.sha256(str(picture.size).encode())
     for _, band in bands(picture):
         hasher.update(band.tobytes())

@@ -77,7 +77,7 @@ def test_a_bad_schedule_is_refused(new_workspace):
     assert "five fields" in new_workspace().error("deploy", "--name", "bad", "--cron", "nightly")
 
 
-def test_what_was_set_in_prefect_survives_a_restart(new_workspace, client, monkeypatch):
+def test_what_was_set_in_prefect_survives_a_restart_and_a_move(new_workspace, client, monkeypatch):
     def restart(*options):
         workspace.run("deploy", "--name", "kept", *options)
         found = client.read_deployment_by_name("build-vectors/kept")
@@ -101,3 +101,10 @@ def test_what_was_set_in_prefect_survives_a_restart(new_workspace, client, monke
     assert schedules == {"0 4 1 1 *": False, "0 5 1 1 *": True, "0 6 1 1 *": False}
     assert {name: getattr(again, name) for name in mine} == mine
     assert restart()[1] == {"0 5 1 1 *": True, "0 6 1 1 *": False}
+
+    workspace.root = workspace.root.rename(workspace.root.with_name("moved"))
+    assert "--take-over" in workspace.error("deploy", "--name", "kept")
+    for options in (["--take-over"], []):
+        moved, schedules = restart(*options)
+        assert schedules == {"0 5 1 1 *": True, "0 6 1 1 *": False} and moved.description == "Ours"
+    assert client.read_deployment_by_name("ablate/kept").description.endswith("moved")

@@ -75,6 +75,14 @@ def test_missing_weights_are_not_made_up(folder):
         load(folder)
 
 
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "model.safetensors.index.json"])
+@pytest.mark.parametrize("content", ['{"model_type": "lla', "version https://git-lfs.github.com/spec/v1\n"])
+def test_a_cut_or_unfetched_file_is_refused(folder, name, content):
+    (folder / name).write_text(content)
+    with pytest.raises(UserError, match=r"cut short or damaged.*git lfs pull"):
+        Engine.load(inspect_checkpoint(ModelSettings(str(folder), dtype="float32")).settings)
+
+
 def test_fp8_weights_run(folder, tiny_engine):
     weights = load_file(folder / "model.safetensors")
     for name in [name for name in weights if "down_proj" in name]:
@@ -127,6 +135,14 @@ def test_a_passed_trial_is_remembered_for_its_revision(folder, tmp_path, monkeyp
     assert load(folder, revision="local-a").is_fast
     with pytest.raises(UserError, match="even its plain engine was tried"):
         load(folder, revision="local-b")
+
+
+def test_a_trial_that_raised_is_not_remembered(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(proof, "PROOFS", tmp_path / "proofs")
+    with monkeypatch.context() as once:
+        once.setattr(proof.Fast, "score", None)
+        assert not load(folder, revision="local-a").is_fast
+    assert load(folder, revision="local-a").is_fast
 
 
 @pytest.mark.filterwarnings("ignore:The following device_map keys")

@@ -64,6 +64,26 @@ def test_the_id_follows_the_pixels_not_the_file(tmp_path):
     assert picture_id(tmp_path / "a.png") != picture_id(tmp_path / "b.tiff")
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "values", "stored"),
+    [
+        ("a.png", np.uint16, (0, 2048, 4095), "f4d57a8d141268fce861"),
+        ("a.tiff", np.uint16, (0, 2048, 4095), "f4d57a8d141268fce861"),
+        ("a.tiff", np.float32, (0, 0.3, 0.9), "44eb4d7181a0a18023b6"),
+        ("a.png", np.uint8, (0, 128, 255), "6e87e24e942e05db0ec7"),
+    ],
+)
+def test_ids_are_those_that_stored_versions_hold(tmp_path, name, kind, values, stored):
+    Image.fromarray(np.array([values], kind)).save(tmp_path / name)
+    assert picture_id(tmp_path / name) == stored
+
+
+def test_dark_deep_pictures_have_ids_of_their_own(tmp_path):
+    for name, values in (("a.png", (0, 100, 200)), ("b.png", (200, 100, 0))):
+        Image.fromarray(np.array([values], np.uint16)).save(tmp_path / name)
+    assert picture_id(tmp_path / "a.png") != picture_id(tmp_path / "b.png")
+
+
 def test_a_bad_file_is_the_users_to_mend(tmp_path):
     Image.effect_noise((64, 64), 50).save(tmp_path / "a.png")
     cut_short = (tmp_path / "a.png").read_bytes()[:500]
