@@ -71,11 +71,7 @@ def _which_open(marked: Marked, _size: Size, random: Random) -> list[Made]:
     """With no choices to narrow it, a name must belong to one mark alone."""
     label_of, wording = _differently_named(marked, random), random.choice(_WHICH)
     marks_named = Counter(instance.name for instance in marked.values())
-    return [
-        Made(wording.format(name), f"[{label}]")
-        for name, label in label_of.items()
-        if marks_named[name] == 1
-    ]
+    return [Made(wording.format(name), f"[{label}]") for name, label in label_of.items() if marks_named[name] == 1]
 
 
 def _same(marked: Marked, _size: Size, random: Random) -> list[Made]:
