@@ -10,6 +10,7 @@ from csteer.answering.question import Answer, Media, Question
 from csteer.answering.reply import Reply
 from csteer.answering.rule import Decision, decide_for
 from csteer.answering.showing import view_of
+from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.regions import Region
 from csteer.models.checkpoint import inspect_checkpoint
@@ -147,10 +148,14 @@ class SteeredModel:
         answers = [choice_answers(tuple(reply.asked.choices), self.engine.choice_style) for reply in replies]
         scores = self.engine.score([reply.row for reply in replies], answers)
         for reply, own, score in zip(replies, answers, scores, strict=True):
+            if score.softmax(0).isnan().any():
+                continue
             best = int(score.argmax())
             reply.text, reply.tokens = reply.asked.choices[best], self.engine.chat.answer(own[best])
             self._finish(reply, dict(zip(reply.asked.choices, score.softmax(0).tolist(), strict=True)))
             finished(reply)
+        if any(reply.answer is None for reply in replies):
+            raise UserError("the model overflowed on this question; set model.dtype to bfloat16 or float32")
 
     def _write(
         self, replies: Sequence[Reply], go_on: Callable[[Reply], bool], finished: Callable[[Reply], None]

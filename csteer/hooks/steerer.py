@@ -68,12 +68,10 @@ class Steerer:
 
     def batch(self, questions: Sequence[Question]) -> BatchFeature:
         """Several questions, padded on the left."""
-        rows, meanings = [], dict[Any, Any]()
+        rows = []
         for asked in questions:
             inputs, prepared = self._prepare(asked)
-            key, meaning = self._remember(inputs, prepared), (asked.regions, prepared.decision)
-            if meanings.setdefault(key, meaning) != meaning:
-                raise UserError("two rows look the same to the model but differ in their steering; ask them apart")
+            self._remember(inputs, prepared)
             rows.append(inputs)
         return self._on_device(rows)
 
@@ -148,14 +146,24 @@ class Steerer:
         prompt = self.chat.prompt(before_query, query)
         return extended(start, prompt.tokens), _Prepared(view, bool(asked.regions), decision, prompt)
 
-    def _remember(self, inputs: Mapping[str, Any], prepared: _Prepared) -> tuple[str, tuple[int, ...]]:
+    def _remember(self, inputs: Mapping[str, Any], prepared: _Prepared) -> None:
+        """Inputs are known again only by their pixels and question, so those may have just one meaning."""
         tokens = inputs["input_ids"][0].tolist()
         question = _question_of(self._reader.read(tokens)[0]) if prepared.decision else ()
-        for dtype in _DTYPES:
-            (picture,) = picture_prints(inputs, [self._reader.count_visual(tokens)], dtype)
-            self._prepared[picture, ()] = _Prepared(prepared.view, prepared.has_regions)
+        pictures = [picture_prints(inputs, [self._reader.count_visual(tokens)], dtype)[0] for dtype in _DTYPES]
+        earlier = (self._prepared.get((picture, question), prepared) for picture in pictures)
+        if any(self._meaning(other) != self._meaning(prepared) for other in earlier):
+            raise UserError(
+                "this looks the same to the model as an input that was prepared earlier, but differs in its steering "
+                "or regions; prepare and ask each in a `with steer(...)` of its own"
+            )
+        for picture in pictures:
+            self._prepared.setdefault((picture, ()), _Prepared(prepared.view, prepared.has_regions))
             self._prepared[picture, question] = prepared
-        return picture, question
+
+    def _meaning(self, prepared: _Prepared) -> tuple[object, object]:
+        steering = prepared.decision.plan if prepared.decision else prepared.has_regions or prepared.view.marked
+        return steering, prepared.view.areas if steering and self._vector_set.needs_regions else ()
 
     def _on_device(self, rows: Sequence[Mapping[str, Tensor]]) -> BatchFeature:
         batch = BatchFeature(collated(rows, self.chat.tokenizer.pad_token_id or 0))

@@ -82,8 +82,12 @@ class Scheduler:
         return len(going) < BATCH and sum(reply.prompt_tokens for reply in going) < BATCH_TOKENS
 
     def _run_round(self) -> None:
-        for model in dict.fromkeys(job.model for job in self._running.values()):  # two, while the alias moves
-            replies = [reply for reply, job in self._running.items() if job.model is model and not job.left.is_set()]
+        # There are two models while the alias moves. Choices go first and apart, so that they cannot fail the rest.
+        groups: dict[tuple[SteeredModel, bool], list[Reply]] = {}
+        for reply, job in sorted(self._running.items(), key=lambda running: not running[0].asked.choices):
+            if not job.left.is_set():
+                groups.setdefault((job.model, bool(reply.asked.choices)), []).append(reply)
+        for (model, _), replies in groups.items():
             try:
                 self._advance(model, replies)
             except Exception as error:

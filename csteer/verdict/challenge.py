@@ -16,7 +16,11 @@ def why_no_stand_in(champion: VectorSet, challenger: VectorSet) -> str | None:
     """None if a program that uses the champion would keep working with the challenger."""
     held, new = champion.provenance, challenger.provenance
     if held.model.revision != new.model.revision or (held.model.id != new.model.id and not held.model.is_local):
-        return f"is for another model, {held.model.id} at {held.model.revision}"
+        other = f"is for another model, {held.model.id} at {held.model.revision}"
+        if held.model.id != new.model.id:
+            return other
+        back = "restore that model's files" if held.model.is_local else f"set model.revision to {held.model.revision}"
+        return f"{other}; {back}, or move the alias with `csteer vectors promote`"
     if held.modality != new.modality:
         return f"is for {held.modality}s"
     for kind, forms in champion.covers.items():
@@ -24,6 +28,9 @@ def why_no_stand_in(champion: VectorSet, challenger: VectorSet) -> str | None:
             return f"also answers {KINDS[kind]} questions"
         if lost := [form for form in forms if form not in challenger.covers[kind]]:
             return f"also steers {KINDS[kind]} questions {_FORMS[lost[0]]}"
+    guarded, asked = (version.verdict.guards if version.verdict else {} for version in (champion, challenger))
+    if missing := [name for name in guarded if name not in asked]:
+        return f"was held to the guard {missing[0]}; add it to evaluate.guards, or use `csteer vectors promote`"
     return None
 
 

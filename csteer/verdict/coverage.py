@@ -15,14 +15,20 @@ def form_of(text: str) -> Form:
     return "markers" if MARKER.search(text) else "no-markers"
 
 
-def coverage_of(items: Iterable[Item]) -> Coverage:
-    """An Item with no marks is never steered, so it covers nothing."""
-    forms: dict[Kind, set[Form]] = {}
+def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int) -> Coverage:
+    """An Item with no marks is never steered, so it covers nothing.
+
+    Nor does a form on under `fewest` pictures. If it is its kind's only one, the gate sees to that.
+    """
+    pictures: dict[Kind, dict[Form, set[str]]] = {}
     for item in items:
-        form, own = form_of("\n".join([item.question, *item.choices])), forms.setdefault(item.kind, set())
+        form, own = form_of("\n".join([item.question, *item.choices])), pictures.setdefault(item.kind, {})
         if item.regions or item.marked or form == "markers":
-            own.add(form)
-    return {kind: sorted(own) for kind, own in forms.items()}
+            own.setdefault(form, set()).add(clusters[item.id])
+    return {
+        kind: sorted(form for form in own if len(own) == 1 or len(own[form]) >= fewest)
+        for kind, own in pictures.items()
+    }
 
 
 def coverage_of_predictions(predictions: Iterable[Mapping[str, Any]]) -> Coverage:

@@ -132,6 +132,7 @@ class Verdict(JsonRecord):
     judge: str | None = optional()
     picked_on_test: PickedOnTest | None = optional()
     covers: Coverage = optional(dict)  # only such questions are steered for users
+    uncovered: int = optional(int)  # test questions left plain, since the version that was tested does not cover them
     inherited: list[Kind] = optional(list)  # kinds whose Plan is an earlier version's
     data_file: str = optional(str)  # the name of the dataset's file or folder
     test_set: str = optional(str)  # a digest of the test questions

@@ -12,7 +12,7 @@ from csteer.verdict.parts import Paired
 from csteer.verdict.record import ArmScore, Part, PickedOnTest, Verdict
 from csteer.verdict.referring import referring
 from csteer.verdict.split import Split
-from csteer.verdict.statistics import compare
+from csteer.verdict.statistics import FEWEST_CHANGED, compare
 from csteer.verdict.trial import Trial, by_kind
 
 
@@ -49,7 +49,7 @@ def summarize(trial: Trial, split: Split, rough: Set[str] = frozenset()) -> Verd
         arms=arms,
         by_category=paired.parts(scored, lambda item: item.category),
         by_kind={kind: _kind_part(kind, items, paired, answers) for kind, items in by_kind(scored).items()},
-        covers={kind: [] for kind in trial.plans} | coverage_of(scored),
+        covers={kind: [] for kind in trial.plans} | coverage_of(scored, split.clusters, FEWEST_CHANGED),
         referring=referring(scores | scores_by_arm(trial.moved), split.clusters),
         needs_judge=sum(item.id in rough for item in scored),
         dropped_for=split.dropped_for,

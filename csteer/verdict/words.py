@@ -112,6 +112,11 @@ def left_out(verdict: Verdict) -> list[str]:
         for shared, count in (verdict.dropped_for or {"sample": verdict.dropped}).items()
         if count
     ] or ["No evaluation question was dropped for sharing an image with the sample."]
+    if verdict.uncovered:
+        lines.append(
+            f"Asked plain, as for users, because this version does not cover their sort: "
+            f"{counted(verdict.uncovered, 'question')}. `csteer evaluate --tune` tests steering on them."
+        )
     if verdict.unscored:
         lines.append(f"Left out, because the judge failed: {counted(verdict.unscored, 'answer')}.")
     return lines

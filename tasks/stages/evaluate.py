@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from csteer.answering.rule import Asked
+from csteer.answering.rule import Asked, steers_item
 from csteer.errors import UserError
 from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
@@ -55,7 +55,8 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         require_regions(items)
     tuned_on = vector_set.verdict.tuned_on if vector_set.verdict else []
     split = split_items(items, vector_set.provenance.sample_ids, tuned_on)
-    ask = steering_only(lambda item: Asked.of(item).has_marks, asking(build, vector_set.weights))
+    steers = _has_marks if tune else partial(steers_item, vector_set)
+    ask = steering_only(steers, asking(build, vector_set.weights))
     grid = partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
@@ -63,6 +64,7 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
         summarize(trial, split, rough_items(build, split.test)),
+        uncovered=sum(_has_marks(item) and not steers(item) for item in split.test),
         dataset=settings.dataset,
         data_file=Path(settings.path or "").name,
         test_set=digest(sorted(items_digest([item]) for item in split.test))[:8],
@@ -71,7 +73,7 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         judge=build.config.judge.name if "open" in trial.plans else None,
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
-    verdict = with_inherited(verdict, vector_set) if tune else verdict
+    verdict = with_inherited(verdict, vector_set) if tune else replace(verdict, covers=vector_set.covers)
     version = replace(vector_set, verdict=verdict) if tune else vector_set
     results, guarded = {}, {}
     for guard in settings.guards:
@@ -80,6 +82,10 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
     rivals = _rivals(build, split, inputs)
     verdict = replace(verdict, guards=verdict.guards | results, rivals=against_steering(rivals, trial, split))
     return Evaluation(verdict, split, trial, picked, guarded, rivals)
+
+
+def _has_marks(item: Item) -> bool:
+    return Asked.of(item).has_marks
 
 
 def _rivals(build: Build, split: Split, inputs: Inputs | None) -> dict[str, RivalRun]:
@@ -190,4 +196,4 @@ _NEEDS = (
     needs.items("evaluate"),
 )
 _INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
-STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=3)
+STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=4)

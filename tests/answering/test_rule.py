@@ -58,7 +58,7 @@ def test_a_version_steers_the_items_that_it_was_tested_on_and_no_unmarked_one():
         Item("b", "Nearer?", "[1]", choices=("[1]", "[2]"), marked=True),
     ]
     unmarked = Item("c", "What is it?", "A", choices=("A", "B"))
-    covers = coverage_of([*items, unmarked])
+    covers = coverage_of([*items, unmarked], {name: name for name in "abc"}, 6)
     assert covers == {"open": ["no-markers"], "choices": ["markers"]}
     assert [steers_item(covering(**covers), item) for item in [*items, unmarked]] == [True, True, False]
 

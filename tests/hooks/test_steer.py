@@ -123,6 +123,32 @@ def test_marks_that_are_drawn_in_are_steered_when_a_marker_or_marked_says_so(hel
         assert held.generate(steering.inputs(drawn, NOT_CITING, marked=True)) == [held.expected(NOT_CITING)]
 
 
+def test_inputs_that_look_the_same_but_are_steered_differently_are_refused(holding):
+    held = holding(pointed=True)
+    swapped = REGIONS[::-1]
+    with held.steer() as steering:
+        first = steering.inputs(picture(), CITING, regions=REGIONS)
+        steering.inputs(picture(), CITING, regions=REGIONS)
+        with pytest.raises(UserError, match="looks the same"):
+            steering.inputs(picture(), CITING, regions=REGIONS, steer=False)
+        assert held.generate(first) == [held.expected()] and steering.steered == [True]
+        steering.inputs(picture(1), CITING, regions=REGIONS, marked=True)
+        steering.inputs(picture(1), NOT_CITING, regions=swapped, marked=True)
+        with pytest.raises(UserError, match="looks the same"):
+            steering.inputs(picture(1), CITING, regions=swapped, marked=True)
+        with pytest.raises(UserError, match="looks the same"):
+            steering.mark(picture(1), swapped, marked=True)
+
+
+def test_choice_scores_that_overflow_fail_that_reply_alone(held):
+    choices = ["[1]", "[2]"]
+    bad, good = (held.loaded.begin(Question(picture(n), CITING, choices, REGIONS)) for n in range(2))
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match=r"overflowed.*model\.dtype"):
+        patch.setattr(held.loaded.engine, "score", lambda *_: [torch.full((2,), torch.nan), torch.zeros(2)])
+        held.loaded.advance([bad, good])
+    assert bad.answer is None and good.answer == "[1]"
+
+
 def test_a_vector_is_added_at_the_markers_of_question_and_answer_and_nowhere_else(held, tmp_path, tiny_model):
     version = make_version(tmp_path, tiny_model(), sites=("query_markers", "answer_markers"))
     prompts = [

@@ -10,6 +10,7 @@ from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome
 from csteer.verdict.challenge import outcome_of, uncompared, why_no_stand_in
 from csteer.verdict.champion import why_not_champion
+from csteer.verdict.guards import guard_result
 from csteer.verdict.inheritance import with_inherited
 from csteer.verdict.parts import Paired
 from csteer.verdict.record import Verdict
@@ -110,6 +111,34 @@ def test_a_challenger_must_answer_all_that_the_champion_does_on_the_same_model()
     assert "another model" in why_no_stand_in(few, replace(few, provenance=other_model))
     assert uncompared(few, more, ["open"]) is None
     assert uncompared(few, version(replace(more.verdict, vectors="others")), ["open"]) == "choices"
+
+
+def test_a_challenger_must_face_the_champions_guards():
+    bare = scripted_verdict(questions("a", 9), helped)
+    outcomes = [Outcome("a", arm, "Cat.", 1.0) for arm in ("baseline", "steered")]
+    guarded = replace(bare, guards={"captions": guard_result(outcomes, {"a": "a"}, 0.05, set(), set())})
+    assert "the guard captions" in why_no_stand_in(version(guarded), version(bare))
+    assert why_no_stand_in(version(bare), version(guarded)) is why_no_stand_in(*[version(guarded)] * 2) is None
+
+
+def test_a_challenger_on_another_revision_is_told_the_remedy():
+    models = (replace(STORED.provenance.model, id="org/model", revision=letter * 40) for letter in "ab")
+    why = why_no_stand_in(*(replace(STORED, provenance=replace(STORED.provenance, model=model)) for model in models))
+    assert f"set model.revision to {'a' * 40}" in why and "csteer vectors promote" in why
+
+
+@pytest.mark.parametrize(
+    ("citing", "others", "forms"), [(40, 5, ["markers"]), (40, 6, ["markers", "no-markers"]), (0, 5, ["no-markers"])]
+)
+def test_a_form_on_too_few_pictures_to_show_harm_is_not_covered_unless_it_is_the_only_one(citing, others, forms):
+    items = questions("many", citing) + questions("few", others, **WHICH)
+    verdict = scripted_verdict(items, lambda item, steered: (hurt if item.category == "few" else helped)(item, steered))
+    assert verdict.covers == {"open": forms}
+
+
+def test_a_verdict_says_how_many_questions_were_left_plain_for_want_of_cover():
+    verdict = replace(scripted_verdict(questions("a", 9), helped), uncovered=3)
+    assert any("does not cover their sort: 3 questions" in line for line in remarks(verdict))
 
 
 def test_a_challenger_that_is_better_in_all_but_worse_in_one_category_loses():
