@@ -71,7 +71,9 @@ def figure_of(what: str, verdicts: Verdicts) -> bytes:
 
 
 def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
-    """For the first questions on single pictures; None where there are none."""
+    """For the first questions on single pictures; None where there are none, or the model's token layout is unknown."""
+    if not build.checkpoint.family.knows_layout:
+        return None
     kind, plan = next(iter(vector_set.plans.items()))
     found = gazes(build, vector_set.weights, plan, [item for item in build.items("evaluate") if item.kind == kind])
     show = partial(render, style=build.config.marks, seen=build.checkpoint.family.seen_size)
