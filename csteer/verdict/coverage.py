@@ -18,17 +18,15 @@ def form_of(text: str) -> Form:
 def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int) -> Coverage:
     """An Item with no marks is never steered, so it covers nothing.
 
-    Nor does a form on under `fewest` pictures. If it is its kind's only one, the gate sees to that.
+    Nor does a form on under `fewest` pictures, which would pass on the other form's evidence. Where no form has that
+    many, the whole Plan is thinly tested, and the gate sees to that.
     """
     pictures: dict[Kind, dict[Form, set[str]]] = {}
     for item in items:
         form, own = form_of("\n".join([item.question, *item.choices])), pictures.setdefault(item.kind, {})
         if item.regions or item.marked or form == "markers":
             own.setdefault(form, set()).add(clusters[item.id])
-    return {
-        kind: sorted(form for form in own if len(own) == 1 or len(own[form]) >= fewest)
-        for kind, own in pictures.items()
-    }
+    return {kind: sorted([form for form in own if len(own[form]) >= fewest] or own) for kind, own in pictures.items()}
 
 
 def coverage_of_predictions(predictions: Iterable[Mapping[str, Any]]) -> Coverage:

@@ -33,7 +33,7 @@ def test_a_build_keeps_the_contract(built):
         "score",
         "rewrite",
     }
-    assert read_json(data / "vectors/vectors.json")["format"] == 1
+    assert read_json(data / "vectors/vectors.json")["format"] == 2
     assert {path.name for path in (data / "evaluation").iterdir()} == {
         "verdict.json",
         "predictions.jsonl",
