@@ -37,6 +37,10 @@ class Request:
             raise UserError(f"{self.role}.questions has {unknown[0]!r}; this dataset makes {', '.join(known)}")
         return asked or [default]
 
+    def reach(self, pictures: int) -> int:
+        """How far into the order of so many pictures the draw may go."""
+        return (pictures + 1) // 2 if self.spares_half else pictures
+
     def room(self, pictures: int, questions: int) -> int | None:
         """How many of the next picture's questions to take, when so many are drawn. None is all."""
         if self.size is None:
@@ -57,10 +61,9 @@ def draw(records: Iterable[T], request: Request, picture: Callable[[T], Hashable
         by_picture.setdefault(picture(record), []).append(record)
     order = in_draw_order(by_picture, request)
     if request.role == "sample":
-        return [record for name in order[: request.size] for record in by_picture[name]]
+        return [record for name in order[: request.reach(len(order))][: request.size] for record in by_picture[name]]
     return [record for name in order for record in by_picture[name]][: request.size]
 
 
 def in_draw_order(pictures: Iterable[Name], request: Request) -> list[Name]:
-    order = sorted(pictures, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest())
-    return order[: (len(order) + 1) // 2] if request.spares_half else order
+    return sorted(pictures, key=lambda name: hashlib.sha256(f"{request.seed}/{request.role}/{name}".encode()).digest())

@@ -114,6 +114,7 @@ def test_a_design_runs_only_the_stages_it_needs(built, tmp_path, design, empty):
     assert result["stages"]["rollout"]["cached"] == (design in ("truth", "random"))
 
 
+@pytest.mark.system
 @needs_data
 @pytest.mark.parametrize("dataset", ["scenes", "scenes-video"])
 @pytest.mark.parametrize("family", ["qwen3-vl", "internvl"])
@@ -144,9 +145,9 @@ def test_a_mistake_stops_a_build_before_any_work(new_workspace, override, messag
     assert not (workspace.root / "work/stages").exists()
 
 
-def test_an_unsupported_model_is_refused_with_the_supported_ones(new_workspace, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "llava"}')
-    assert "SmolVLM, SmolVLM2, Qwen3-VL, InternVL" in new_workspace().error("build", *sets(f"model.id={tmp_path}"))
+def test_a_model_that_takes_no_pictures_is_refused(new_workspace, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llama", "num_hidden_layers": 2}')
+    assert "vision-language" in new_workspace().error("build", *sets(f"model.id={tmp_path}"))
 
 
 def test_no_pairs_is_an_error_that_says_what_to_change(new_workspace):

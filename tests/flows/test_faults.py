@@ -80,6 +80,7 @@ def test_a_few_failed_calls_are_counted_and_many_fail_the_stage(new_workspace):
 
 
 @pytest.mark.parametrize("where", ["shards", "data", "mlartifacts"])
+@pytest.mark.system
 def test_a_full_disk_registers_nothing_and_the_next_build_resumes(new_workspace, built, monkeypatch, where):
     def full_there(write, target):
         def guarded(*arguments, **options):

@@ -18,6 +18,7 @@ from tests.workspaces import csteer, sets
         ("layers", [], ["layers"]),
     ],
 )
+@pytest.mark.system
 def test_an_ablation_nests_its_runs_and_shares_its_rollouts(new_workspace, what, options, variants):
     workspace = new_workspace()
     result = workspace.json("ablate", what, *options)

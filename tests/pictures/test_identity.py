@@ -5,6 +5,7 @@ from PIL import Image
 from csteer.items.item import Item
 from csteer.pictures.identity import content_ids, side_key
 from csteer.pictures.media import picture_id
+from csteer.provenance import group_id
 
 
 def picture(path, colour):
@@ -18,7 +19,7 @@ def test_the_side_follows_the_group_then_the_plain_picture(tmp_path):
     assert side_key(item) == picture_id(plain)
     assert side_key(replace(item, plain=())) == picture_id(marked)
     grouped = replace(item, group="door", sources=("x",))
-    assert side_key(grouped) == "group:door"
+    assert side_key(grouped) == group_id("door")
     assert content_ids(grouped) == {picture_id(plain), picture_id(marked), "group:door", "x"}
 
 

@@ -130,7 +130,7 @@ def test_concurrent_requests_share_a_batch_and_answer_as_they_do_alone(client, m
         eventually(lambda: load_of(client) == (0, 5))
         go.set()
         assert [answer.result() for answer in together] == alone and "outside" in str(bad.exception())
-    assert [len(call.args[0]) for call in rounds.call_args_list] == [5]
+    assert [len(call.args[0]) for call in rounds.call_args_list] == [1, 4]  # the choice question goes first, alone
 
 
 def test_a_request_joins_a_long_answer_without_changing_it_and_a_client_that_leaves_stops_its_work(client, model):

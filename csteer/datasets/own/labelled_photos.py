@@ -52,8 +52,9 @@ def _load(labels: Labels, request: Request) -> list[Item]:
     survey, problems = request.survey, list(labels.problems)
     items: list[Item] = []
     pictures = 0
-    for key in in_draw_order(labels.ids, request):
-        room = request.room(pictures, len(items))
+    order = in_draw_order(labels.ids, request)
+    for place, key in enumerate(order):
+        room = request.room(pictures, len(items)) if place < request.reach(len(order)) else 0
         if room == 0 and not survey.everything:
             break
         with noting(problems, labels.where(key)):
