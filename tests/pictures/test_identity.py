@@ -19,8 +19,8 @@ def test_the_side_follows_the_group_then_the_plain_picture(tmp_path):
     assert side_key(item) == picture_id(plain)
     assert side_key(replace(item, plain=())) == picture_id(marked)
     grouped = replace(item, group="door", sources=("x",))
-    assert side_key(grouped) == group_id("door")
-    assert content_ids(grouped) == {picture_id(plain), picture_id(marked), "group:door", "x"}
+    assert side_key(grouped) == "group:door"
+    assert content_ids(grouped) == {picture_id(plain), picture_id(marked), group_id("door"), "x"}
 
 
 def test_a_frame_overlaps_its_folder_and_a_clip_its_copy(tmp_path):

@@ -38,8 +38,8 @@ def load(request: Request) -> list[Item]:
     by_picture = _by_picture(path, problems)
     items: list[Item] = []
     pictures = 0
-    for name in in_draw_order(by_picture, request):
-        room = request.room(pictures, len(items))
+    for place, name in enumerate(in_draw_order(by_picture, request)):
+        room = request.room(pictures, len(items)) if place < request.reach(len(by_picture)) else 0
         if room == 0 and not request.survey.everything:
             break
         good = []
