@@ -5,7 +5,7 @@ from typing import Any
 from prefect import flow
 
 from csteer.flows.pipeline import explaining_mistakes, name_run, tell
-from csteer.flows.planned import Planned, handed_over
+from csteer.flows.planned import handed_over_or_opened
 from csteer.flows.summary import post_summary
 from csteer.registry.words import registration_text
 from csteer.verdict.record import Verdict
@@ -20,7 +20,7 @@ def build_vectors(config: str = "params.yaml", overrides: list[str] | None = Non
         config: The workspace's parameter file.
         overrides: Settings for this run alone, such as "vectorize.design=fitted".
     """
-    planned = handed_over.get() or Planned.open(config, overrides or ())
+    planned = handed_over_or_opened(config, overrides or ())
     settings = planned.build.config
     name_run(f"{settings.name} {settings.vectorize.design}")
     if not (result := planned.recalled):

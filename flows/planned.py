@@ -34,3 +34,8 @@ class Planned:
 
 
 handed_over: ContextVar[Planned | None] = ContextVar("handed_over", default=None)
+
+
+def handed_over_or_opened(config: str, overrides: Sequence[str]) -> Planned:
+    """Not in the flow itself: Ray pickles a flow with the globals that it names, and a ContextVar cannot be."""
+    return handed_over.get() or Planned.open(config, overrides)
