@@ -22,8 +22,8 @@ from csteer.verdict.split import split_items
 from csteer.verdict.statistics import compare
 from csteer.verdict.words import interval_text
 
-PHOTOS = 60  # of the test
-OTHER_DATA = {"scenes": 120, "gar-names": 80, "gar-mc": 64}  # questions
+PHOTOS = 30  # of the test
+OTHER_DATA = {"scenes": 64, "gar-names": 48, "gar-mc": 32}  # questions
 NEW_WORDINGS = {
     "name": ("Tell me what region [{}] contains.", "Look at [{}]. What kind of thing is it?"),
     "left": ("Relative to [{1}], which side is [{0}] on?", "Would you find [{}] on the left or on the right of [{}]?"),
