@@ -89,6 +89,7 @@ stages:
     - marks
     - evaluate
     - judge
+    - name
     outs:
     - data/evaluation
     - data/.stamps/evaluate.json

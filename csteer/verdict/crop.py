@@ -25,7 +25,7 @@ def lone_region(item: Item) -> Region | None:
 
 
 def cut_out(item: Item) -> tuple[Image, Item]:
-    """The picture, and the question with "this" in place of the marker."""
+    """The picture, and the question with "this object" in place of the marker."""
     region, plain = lone_region(item), item.without_marks()
     assert region and plain
     picture = open_picture(plain.images[region.frame])
@@ -34,4 +34,4 @@ def cut_out(item: Item) -> tuple[Image, Item]:
     left, top = int(max(0, x0 - across) * picture.width), int(max(0, y0 - down) * picture.height)
     right, bottom = int(min(1, x1 + across) * picture.width), int(min(1, y1 + down) * picture.height)
     cut = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-    return cut, replace(plain, question=_MARKED_THING.sub("this", item.question))
+    return cut, replace(plain, question=_MARKED_THING.sub("this object", item.question))

@@ -90,5 +90,5 @@ def test_a_crop_shows_the_cited_region_alone(tmp_path):
         return Item("a", question, "", (tmp_path / "a.png",), regions=regions, choices=choices)
 
     cut, asked = cut_out(item("What is the object marked [2]?"))
-    assert (cut.getcolors(), asked.question) == ([(110 * 60, (255, 0, 0))], "What is this?")
+    assert (cut.getcolors(), asked.question) == ([(110 * 60, (255, 0, 0))], "What is this object?")
     assert not any(map(lone_region, [item("Is [1] on [2]?"), item("What is red?"), item("Like [1]?", "[1]", "[2]")]))
