@@ -13,7 +13,7 @@ from csteer.models import attention
 from csteer.models.attention import as_bias, attention_weights, grouped_attention
 from csteer.models.chat import Prompt
 from csteer.models.layout import Covers
-from csteer.models.pointing import Aim, Pointer
+from csteer.models.pointing import Pointer, Pointing
 from csteer.models.steering import MarkerGate, Steering
 from csteer.plan import Site
 
@@ -32,17 +32,11 @@ class RowSteering:
             "answer_markers": [],
             "answer_all": [],
         }
-        self.pointer: Pointer | None = None
-        self.aims: list[Aim] = []
-        self.question = range(0)  # the positions whose attention finds a region
-        self.found: dict[int, Tensor] = {}  # that attention, by layer
-        self.pulled: list[int] = []  # the positions whose logits are pulled towards the region's label
+        self.pointing: Pointing | None = None
+        self.found: dict[int, Tensor] = {}  # by layer, the attention that finds a region
         if steering.pointing:
             assert covers
-            self.pointer = Pointer(steering.applied_gains(), covers, tokenizer)
-            self._cursor = self.pointer.cursor()
-            self.aims = [self._cursor.step(token, at in prompt.markers) for at, token in enumerate(prompt.tokens)]
-            self.question = range(0) if self._cursor.has_cited else prompt.question
+            self.pointing = Pointing(Pointer(steering.applied_gains(), covers, tokenizer), prompt)
 
     def extend(self, answer: Sequence[int]) -> None:
         for token in answer:
@@ -50,11 +44,9 @@ class RowSteering:
             self.sites["answer_all"].append(self.length)
             if in_marker:
                 self.sites["answer_markers"].append(self.length)
-            if self.pointer:
-                self.aims.append(self._cursor.step(token))
-                if self.question and self._cursor.awaits_first_label:
-                    self.pulled.append(self.length)
             self.length += 1
+        if self.pointing:
+            self.pointing.extend(answer)
 
 
 class Hooks:
@@ -102,7 +94,7 @@ class Hooks:
         return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
 
     def _point(self, _: Any, arguments: Any, named: dict[str, Any]) -> Any:
-        if any(row.pointer for row in self._now()[0].values()):
+        if any(row.pointing for row in self._now()[0].values()):
             return arguments, named | {"attend": partial(self._attend, named.get("attention_mask"))}
         return None
 
@@ -118,19 +110,19 @@ class Hooks:
         for number in range(batch):
             row, own = rows.get(number), slice(number, number + 1)
             bias, pointed = seen[own].repeat(1, 1, heads // key.shape[1], 1), None
-            if row and row.pointer:
-                pointed = row.pointer.terms(layer, row.aims[first:])[:, None]
-                if row.question and first == 0:
-                    weights = attention_weights(query[own], key[own], bias, scale, list(row.question))
-                    row.found[layer] = row.pointer.attention_on_regions(weights)
+            if row and (pointing := row.pointing):
+                pointed = pointing.pointer.terms(layer, pointing.aims[first:])[:, None]
+                if pointing.question and first == 0:
+                    weights = attention_weights(query[own], key[own], bias, scale, list(pointing.question))
+                    row.found[layer] = pointing.pointer.attention_on_regions(weights)
             attended.append(grouped_attention(query[own], key[own], value[own], bias, scale, pointed))
         return torch.cat(attended)
 
     def _pull(self, _: Any, __: Any, logits: Tensor) -> Tensor:
         for number, row in self._now()[0].items():
             first = row.length - logits.shape[1]  # the model may keep only the last logits
-            if row.pointer and (columns := [at - first for at in row.pulled if at >= first]):
-                pull = row.pointer.label_pull(torch.stack(list(row.found.values())), logits.shape[2])
+            if row.pointing and (columns := [at - first for at in row.pointing.pulled if at >= first]):
+                pull = row.pointing.pointer.label_pull(torch.stack(list(row.found.values())), logits.shape[2])
                 logits = logits.index_put(
                     (torch.tensor(number), torch.tensor(columns)), pull.to(logits), accumulate=True
                 )

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from csteer.models.chat import Prompt
 from csteer.models.layout import Covers
 
 NOWHERE, EVERYWHERE = -2, -1  # the last rows of `Pointer.targets`
@@ -88,9 +89,6 @@ class Pointer:
     covers: Covers
     tokenizer: Any
 
-    def cursor(self) -> Cursor:
-        return Cursor(self.tokenizer, self.covers.labels)
-
     @cached_property
     def targets(self) -> Tensor:
         """[bias or blend, 2 * labels + 2, tokens]: each region, each one's others, no token, and the whole picture."""
@@ -136,6 +134,23 @@ class Pointer:
 
     def _first_token(self, label: str) -> int:
         return int(self.tokenizer.encode(label, add_special_tokens=False)[0])
+
+
+class Pointing:
+    """Where the tokens of one row point, as its answer grows."""
+
+    def __init__(self, pointer: Pointer, prompt: Prompt) -> None:
+        self.pointer, self.cursor = pointer, Cursor(pointer.tokenizer, pointer.covers.labels)
+        self.aims = [self.cursor.step(token, may_mark=at in prompt.markers) for at, token in enumerate(prompt.tokens)]
+        # The positions whose attention finds a region; none where the question cites one.
+        self.question = range(0) if self.cursor.has_cited else prompt.question
+        self.pulled: list[int] = []  # the positions whose logits get the pull towards that region's label
+
+    def extend(self, answer: Sequence[int]) -> None:
+        for token in answer:
+            self.aims.append(self.cursor.step(token))
+            if self.question and self.cursor.awaits_first_label:
+                self.pulled.append(len(self.aims) - 1)
 
 
 class AnswerPointing:

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from csteer.errors import UserError
-from csteer.models.chat import Chat, Prompt
-from csteer.models.pointing import NO_AIM, Pointer
+from csteer.models.chat import Chat
+from csteer.models.pointing import NO_AIM, Pointer, Pointing
 from csteer.models.prefix import Prefix
 from csteer.models.query import Query
 from csteer.models.steering import MarkerGate, Steering, site_positions
-from csteer.models.tree import Branch, Pointing
+from csteer.models.tree import Branch
 from csteer.plan import Edit
 
 Tokens = tuple[int, ...]
@@ -67,23 +67,11 @@ def branch_of(row: Row, answer: Sequence[int], chat: Chat, gate: MarkerGate) -> 
             edits[position] += (edit,)
     if not row.steering.pointing:
         return Branch(tokens, row.steering, dict(edits))
-    pointing = _pointing(row, prompt, answer, chat.tokenizer)
+    if row.prefix.covers is None:
+        raise UserError("a `pointed` version needs to know where the regions are; give them with the question")
+    pointing = Pointing(Pointer(row.steering.applied_gains(), row.prefix.covers, chat.tokenizer), prompt)
+    pointing.extend(answer)
     for position, aim in enumerate(pointing.aims):
         if aim != NO_AIM or position in pointing.pulled:
             edits[position] += (row.steering.pointing,)
     return Branch(tokens, row.steering, dict(edits), pointing)
-
-
-def _pointing(row: Row, prompt: Prompt, answer: Sequence[int], tokenizer: Any) -> Pointing:
-    assert row.steering
-    if row.prefix.covers is None:
-        raise UserError("a `pointed` version needs to know where the regions are; give them with the question")
-    pointer = Pointer(row.steering.applied_gains(), row.prefix.covers, tokenizer)
-    cursor, pulled = pointer.cursor(), []
-    aims = [cursor.step(token, may_mark=at in prompt.markers) for at, token in enumerate(prompt.tokens)]
-    question = range(0) if cursor.has_cited else prompt.question
-    for token in answer:
-        aims.append(cursor.step(token))
-        if cursor.awaits_first_label and question:
-            pulled.append(len(aims) - 1)
-    return Pointing(pointer, cursor, aims, question, pulled)

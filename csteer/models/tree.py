@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from csteer.models.attention import as_bias, attention_weights, grouped_attention, rotation_at
-from csteer.models.pointing import NO_AIM, Aim, Cursor, Pointer
+from csteer.models.pointing import NO_AIM, Aim, Pointer, Pointing
 from csteer.models.prefix import Prefix
 from csteer.models.steering import Steering
 from csteer.plan import Edit
@@ -23,17 +23,6 @@ ALWAYS = 1 << 30
 QUERIES = 1024  # that attend at one go, which keeps the masks of a long prompt small
 # Told the layer, and then the arguments of `grouped_attention` for the last queries.
 Watcher = Callable[[int, Tensor, Tensor, Tensor, float, Tensor, Tensor | None], None]
-
-
-@dataclass(frozen=True)
-class Pointing:
-    """Where the tokens of one row point."""
-
-    pointer: Pointer
-    cursor: Cursor  # after the last token
-    aims: Sequence[Aim]  # of each token
-    question: range  # the positions whose attention finds a region; empty where the question cites one
-    pulled: Sequence[int]  # the positions whose logits get the pull towards that region's label
 
 
 @dataclass(frozen=True)
