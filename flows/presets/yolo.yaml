@@ -8,7 +8,7 @@ sample:
   dataset: yolo
   path: data.yaml
   size: auto  # 192 pictures, or half of a smaller dataset
-  questions: [name, name-open, which, which-open, left, same]
+  questions: [name, name-open, which, which-open, left, left-reversed, same]
 rollout: {count: 8, temperature: 1.0}
 judge: {kind: offline}
 filter: {max_score: 0.6}
@@ -17,8 +17,8 @@ vectorize: {design: pointed}
 evaluate:
   dataset: yolo
   path: data.yaml
-  size: 2000
-  questions: [name, name-open, which, which-open, left, same]
+  size: 2300
+  questions: [name, name-open, which, which-open, left, left-reversed, same]
   strengths: [1, 1.5]
   max_tokens: 24
   rivals: []  # crop and lora take about as long again

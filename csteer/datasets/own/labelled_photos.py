@@ -49,6 +49,8 @@ def _load(labels: Labels, request: Request) -> list[Item]:
     """Goes through the pictures in the order of the draw, and stops when it has enough."""
     asked = request.question_types(QUESTIONS, "choices" if request.prefer == "choices" else "describe")
     kinds = list(dict.fromkeys(kind for name in asked for kind in QUESTIONS[name]))
+    if request.role == "sample" and request.prefer == "choices" and not request.questions:
+        kinds += [kind for kind in MAKERS if kind.endswith("-reversed")]
     survey, problems = request.survey, list(labels.problems)
     items: list[Item] = []
     pictures = 0
@@ -87,8 +89,9 @@ def _items(photo: Photo, marked: Marked, kinds: Sequence[str], seed: int) -> Ite
     regions = tuple(replace(instance.region, label=label) for label, instance in marked.items())
     copy = _ROBOFLOW_COPY.fullmatch(photo.path.name)
     for kind in kinds:
-        # An open question is worded as the one with choices, so the engine reads the two once.
-        random = Random(f"{seed}/{photo.id}/{kind.removesuffix('-open')}")
+        # A type's variants share its draw. The engine then reads an open question and the one with choices once,
+        # and a fit sees one pair in both orders.
+        random = Random(f"{seed}/{photo.id}/{kind.partition('-')[0]}")
         for number, question in enumerate(MAKERS[kind](marked, photo.size, random), 1):
             yield Item(
                 id=f"{photo.id}-{kind}-{number}",

@@ -88,9 +88,9 @@ def _same(marked: Marked, _size: Size, random: Random) -> list[Made]:
 
 
 def _comparisons(
-    wordings: tuple[str, ...],
     choices: tuple[str, str],
     clearly_first: Callable[[Instance, Instance, Size], bool],
+    wordings: tuple[str, ...],
     marked: Marked,
     size: Size,
     random: Random,
@@ -109,7 +109,7 @@ def _before(axis: int, a: Instance, b: Instance, size: Size) -> bool:
     return first < b.bounds[axis] and a.bounds[axis + 2] < second and second - first >= _CLEAR_OFFSET * size[axis]
 
 
-def _larger(a: Instance, b: Instance, _size: Size) -> bool:
+def _clearly_larger(a: Instance, b: Instance, _size: Size) -> bool:
     """By mask and by box, as either may be drawn."""
     return a.area >= _CLEAR_RATIO * b.area and box_area(a.bounds) >= _CLEAR_RATIO * box_area(b.bounds)
 
@@ -154,6 +154,23 @@ _LARGER = (
     "Is the object marked [{}] larger or smaller in the picture than the object marked [{}]? Answer briefly.",
     "Does [{}] look larger or smaller than [{}]?",
 )
+# The landmark comes first. Without these a fit learns that the first marker is the one asked about.
+_LEFT_REVERSED = (
+    "Seen from [{1}], is [{0}] to the left or to the right?",
+    "Compared with [{1}], is [{0}] further left or further right?",
+    "On which side of [{1}] is [{0}]?",
+    "With respect to [{1}], is [{0}] on the left or on the right?",
+    "Start at [{1}]. Is [{0}] left or right of it? Answer briefly.",
+)
+_HIGHER_REVERSED = ("Compared with [{1}], is [{0}] higher or lower?", "Seen from [{1}], is [{0}] higher or lower?")
+_LARGER_REVERSED = (
+    "Compared with [{1}], is [{0}] larger or smaller?",
+    "Next to [{1}], does [{0}] look larger or smaller?",
+)
+
+_left = partial(_comparisons, ("Left", "Right"), partial(_before, 0))
+_higher = partial(_comparisons, ("Higher", "Lower"), partial(_before, 1))
+_larger = partial(_comparisons, ("Larger", "Smaller"), _clearly_larger)
 
 MAKERS: dict[str, Callable[[Marked, Size, Random], list[Made]]] = {
     "name": _name,
@@ -161,8 +178,11 @@ MAKERS: dict[str, Callable[[Marked, Size, Random], list[Made]]] = {
     "which": _which,
     "which-open": _which_open,
     "same": _same,
-    "left": partial(_comparisons, _LEFT, ("Left", "Right"), partial(_before, 0)),
-    "higher": partial(_comparisons, _HIGHER, ("Higher", "Lower"), partial(_before, 1)),
-    "larger": partial(_comparisons, _LARGER, ("Larger", "Smaller"), _larger),
+    "left": partial(_left, _LEFT),
+    "left-reversed": partial(_left, _LEFT_REVERSED),
+    "higher": partial(_higher, _HIGHER),
+    "higher-reversed": partial(_higher, _HIGHER_REVERSED),
+    "larger": partial(_larger, _LARGER),
+    "larger-reversed": partial(_larger, _LARGER_REVERSED),
     "describe": _description,
 }

@@ -69,6 +69,24 @@ def test_both_directions_and_sameness_are_answered_truly_in_several_wordings(tmp
     assert len({item.question for item in items if item.category == "which-open"}) == 3
 
 
+def test_a_reversed_comparison_names_the_landmark_first_and_asks_about_the_second_marker(tmp_path):
+    items = loaded(write(tmp_path, count=20), questions=["left-reversed", "higher-reversed", "larger-reversed"])
+    for item in items:
+        _landmark, subject = re.findall(r"\[(\d)\]", item.question)
+        assert (item.answer in ("Left", "Higher", "Larger")) == (subject == dog_label(item))
+    assert set(Counter(item.answer for item in items).values()) == {20}
+
+
+def test_a_sample_asks_about_each_pair_in_both_orders_by_default(tmp_path):
+    row = [{"category_id": 1, "bbox": [40 * number, 40, 15, 20]} for number in range(4)]
+    items = load(Request("sample", tmp_path, write(tmp_path, row, count=10)))
+    cited = {"left": set(), "left-reversed": set()}
+    for item in items:
+        cited[item.category].add((item.id.split("-")[0], item.answer, *re.findall(r"\[\d\]", item.question)))
+    assert len(cited["left"]) == 20
+    assert cited["left-reversed"] == {(photo, answer, b, a) for photo, answer, a, b in cited["left"]}
+
+
 def test_an_automatic_sample_leaves_half_of_a_small_dataset(tmp_path):
     request = Request("sample", tmp_path, write(tmp_path, count=10), size=192, questions="name", spares_half=True)
     assert len({item.id.split("-")[0] for item in load(request)}) == 5
