@@ -19,7 +19,7 @@ from csteer.tasks.prefixes import KeptPrefixes
 
 METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8
-LIBRARIES = ("csteer", "torch", "torchvision", "transformers", "tokenizers", "pillow", "av", "numpy")
+LIBRARIES = ("csteer", "torch", "torchvision", "transformers", "peft", "tokenizers", "pillow", "av", "numpy")
 
 
 class _JobNames:
