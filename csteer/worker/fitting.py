@@ -20,7 +20,10 @@ from csteer.worker.asker import Asker
 
 State = dict[str, Any]  # numpy arrays: each of the Weights, and under `NAME.` its `scale` and Adam's own
 ANSWERS_PER_PASS = 32  # bounds the activations that a backward pass keeps
-GAIN_STEPS = {"bias": 12.0, "blend": 1.5, "find": 0.5}  # how far a gain moves, in learning rates
+GAIN_STEPS = {"bias": 12.0, "blend": 1.5}  # how far a gain moves, in learning rates
+# Shared among all heads, whose says add up. With larger steps the choice of token locks onto the first that helps at
+# all, such as the question mark, and no gradient is left to move it to the name.
+FIND_STEPS = {"find token": 20.0, "find region": 270.0}
 POINTED_VECTOR_STEP = 0.4  # `pointed` has vectors at more layers, so each moves less
 
 
@@ -44,8 +47,9 @@ def initial_state(asker: Asker, pairs: Sequence[Pair], recipe: Recipe) -> State:
     if recipe.points:
         state["vectors.scale"] *= POINTED_VECTOR_STEP
         heads = asker.engine.model.config.get_text_config().num_attention_heads
-        state["gains"] = torch.zeros(states.shape[1], len(SLOTS), heads)
-        state["gains.scale"] = torch.tensor([[GAIN_STEPS[slot.split()[0]]] for slot in SLOTS])
+        layers = states.shape[1]
+        state["gains"] = torch.zeros(layers, len(SLOTS), heads)
+        state["gains.scale"] = torch.tensor([[_gain_step(slot, layers * heads)] for slot in SLOTS])
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 
@@ -143,6 +147,10 @@ def _losses(asker: Asker, pairs: Sequence[Pair], weights: Mapping[str, Tensor], 
             for item in (lesson.item for lesson in lessons)
         ]
         yield lesson_loss(asker, lessons, rows)
+
+
+def _gain_step(slot: str, all_heads: int) -> float:
+    return FIND_STEPS[slot] / all_heads if slot in FIND_STEPS else GAIN_STEPS[slot.split()[0]]
 
 
 def _names(state: State) -> list[str]:
