@@ -22,19 +22,25 @@ from csteer.verdict.split import split_items
 from csteer.verdict.statistics import compare
 from csteer.verdict.words import interval_text
 
-PHOTOS = 30  # of the test
-OTHER_DATA = {"scenes": 64, "gar-names": 48, "gar-mc": 32}  # questions
+PHOTOS = 60  # of the test
+OTHER_DATA = {"scenes": 160, "gar-names": 96, "gar-mc": 96}  # questions
 NEW_WORDINGS = {
     "name": ("Tell me what region [{}] contains.", "Look at [{}]. What kind of thing is it?"),
     "left": ("Relative to [{1}], which side is [{0}] on?", "Would you find [{}] on the left or on the right of [{}]?"),
     "which": ("Where is the {}? Reply with its label.", "I am looking for the {} in this photo. Which one is it?"),
 }
+YES_OR_NO = "Is [{}] to the left of [{}]?"
 
 
 def reworded(items: Sequence[Item], wording: str) -> Iterator[Item]:
     for item in items:
         parts = labels_in(item.question) or re.findall(r".* the (.+)[?.]$", item.question)
         yield replace(item, question=wording.format(*parts))
+
+
+def as_yes_or_no(items: Sequence[Item]) -> Iterator[Item]:
+    for item in reworded(items, YES_OR_NO):
+        yield replace(item, choices=("Yes", "No"), answer="Yes" if item.answer == "Left" else "No")
 
 
 def pointing_elsewhere(build: Build, items: Sequence[Item]) -> Iterator[Item]:
@@ -66,6 +72,7 @@ def main(vectors: str, gar: str) -> None:
         measure(build, version, "wrong regions", [item for item in elsewhere if item.category == category])
         for wording in wordings:
             measure(build, version, wording, list(reworded(items, wording)))
+    measure(build, version, YES_OR_NO, list(as_yes_or_no([item for item in test if item.category == "left"])))
     for dataset, size in OTHER_DATA.items():
         path = "null" if dataset == "scenes" else Path(gar).absolute()
         source = {"dataset": dataset, "path": path, "size": size, "questions": "null"}
