@@ -18,12 +18,12 @@ from csteer.tasks.shards import JOBS, by_picture
 from csteer.verdict.arms import Outcome, scores_by_arm
 from csteer.verdict.crop import lone_region
 from csteer.verdict.record import Rival
+from csteer.verdict.rivalry import rival_against
 from csteer.verdict.split import Split
-from csteer.verdict.statistics import compare
 from csteer.verdict.trial import Trial
 
 RATES = (1e-3, 3e-4, 3e-3)  # without dev questions, the first is taken
-TRIAL_SHARE = 1 / 4  # of the rounds, run at every rate before dev picks one
+TRIAL_SHARE = 1 / 4  # of the steps: a short fit at every rate, from which dev picks one
 TRIAL_PICTURES = 24  # of dev
 
 
@@ -38,8 +38,7 @@ def against_steering(runs: Mapping[str, RivalRun], trial: Trial, split: Split) -
     steered, rivals = scores_by_arm(trial.outcomes)["steered"], {}
     for name, run in runs.items():
         if scores := scores_by_arm(run.outcomes).get(name):
-            both = compare(scores, steered, split.clusters)
-            rivals[name] = Rival(both.n, both.before, both.after, both.interval, run.cost)
+            rivals[name] = rival_against(scores, steered, split, run.cost)
         else:
             say(f"The rival {name} is left out: it can be asked none of the test questions.")
     return rivals
@@ -56,22 +55,24 @@ def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairin
     """As many steps as the design's own fit would take, on the same Pairs."""
     batches = planned_batches(build, sample, pairing)
     dev = [item for picture in by_picture(split.dev)[:TRIAL_PICTURES] for item in picture]
-    trial_steps = ROUND_STEPS * math.ceil(len(batches) * TRIAL_SHARE / ROUND_STEPS)
+    trial_steps = math.ceil(len(batches) * TRIAL_SHARE)
 
     def on_dev(rate: float) -> float:
-        state = _fit(build, batches[:trial_steps], pairing, Recipe((), rate, len(batches)))
+        state = _fit(build, batches[:trial_steps], pairing, Recipe((), rate, trial_steps))
         scores = [outcome.score for outcome in _ask(build, dev, state) if outcome.score is not None]
         return fmean(scores or [0.0])
 
-    rate = max(RATES, key=on_dev) if dev else RATES[0]
-    state = _fit(build, batches, pairing, Recipe((), rate, len(batches)))  # the trial's rounds are kept shards
+    tried = {rate: on_dev(rate) for rate in RATES if dev}
+    rate = max(tried, key=tried.__getitem__, default=RATES[0])
+    state = _fit(build, batches, pairing, Recipe((), rate, len(batches)))
     adapter = _adapter(state)
     files = {
         "adapter_config.json": state["config"].tobytes(),
         "adapter_model.safetensors": safetensors.numpy.save(adapter, {"format": "pt"}),
     }
     numbers = sum(array.size for array in adapter.values())
-    chosen = f", the best of {len(RATES)} on dev" if dev else ""
+    trials = ", ".join(f"{score:.1%} at {each:g}" for each, score in sorted(tried.items()))
+    chosen = f" (short fits on dev: {trials})" if tried else ""
     cost = f"{numbers:,} numbers fitted in {len(batches)} steps at a rate of {rate:g}{chosen}"
     return RivalRun(_ask(build, split.test, state), cost, files)
 

@@ -54,6 +54,7 @@ def report_page(
         kinds=words.KINDS,
         headline=words.headline(verdict),
         objection=why_not_champion(verdict, provenance.design),
+        rivals_wins=words.rivals_wins(verdict),
         findings=words.findings(verdict),
         plans=words.plans(verdict),
         left_out=words.left_out(verdict),
@@ -82,7 +83,8 @@ def _tested_on(verdict: Verdict) -> str:
 def _scale(verdict: Verdict) -> Callable[[float], float]:
     """From a gain to its place on a bar, in percent. All bars share it, with zero in the middle."""
     rows: list[Any] = [*verdict.arms.values(), *verdict.guards.values(), *(p for _, p in words.named_parts(verdict))]
-    rows += verdict.rivals.values()
+    for rival in verdict.rivals.values():
+        rows += [rival, *rival.by_category.values()]
     reach = max([0.05, *(abs(end) for row in rows for end in row.interval)])
     return lambda gain: round(50 + 47 * gain / reach, 1)
 

@@ -71,14 +71,25 @@ class Referring:
 
 
 @dataclass(frozen=True)
-class Rival:
-    """On the test questions that it can be asked."""
+class Duel:
+    """A rival against steering, on the same questions."""
 
     n: int
     score: float
     steered: float
     interval: Interval  # of steered minus the rival
+
+    @property
+    def rival_wins(self) -> bool:
+        return self.interval[1] < 0
+
+
+@dataclass(frozen=True)
+class Rival(Duel):
+    """On the test questions that it can be asked."""
+
     cost: str
+    by_category: dict[str, Duel] = optional(dict)  # only where there are several
 
 
 @dataclass(frozen=True)

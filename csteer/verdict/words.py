@@ -122,18 +122,31 @@ def left_out(verdict: Verdict) -> list[str]:
     return lines
 
 
+def rivals_wins(verdict: Verdict) -> list[str]:
+    lines = []
+    for name, rival in verdict.rivals.items():
+        won = [f'"{category}"' for category, duel in rival.by_category.items() if duel.rival_wins]
+        if rival.rival_wins or won:
+            lines.append(f"{_RIVALS[name]} does better{'' if rival.rival_wins else ' on ' + ', '.join(won)}.")
+    return lines
+
+
 def _rival(name: str, rival: Rival) -> str:
-    low, high = rival.interval
-    if low > 0:
+    if rival.interval[0] > 0:
         outcome = "loses to steering"
-    elif high < 0:
+    elif rival.rival_wins:
         outcome = "beats steering"
     else:
         outcome = f"scores {'above' if rival.score > rival.steered else 'no higher than'} steering, which may be luck"
+    wins = "".join(
+        f'On "{category}" it beats steering: {duel.score:.1%} against {duel.steered:.1%}. '
+        for category, duel in rival.by_category.items()
+        if duel.rival_wins
+    )
     return (
         f"{_RIVALS[name]} ({name}) {outcome}: {rival.score:.1%} against {rival.steered:.1%} on "
         f"{counted(rival.n, 'question')} (steering's lead: {interval_text(rival.interval)} points). "
-        f"Its cost: {rival.cost}."
+        f"{wins}Its cost: {rival.cost}."
     )
 
 
