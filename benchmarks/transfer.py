@@ -26,7 +26,11 @@ PHOTOS = 60  # of the test
 OTHER_DATA = {"scenes": 160, "gar-names": 96, "gar-mc": 96}  # questions
 NEW_WORDINGS = {
     "name": ("Tell me what region [{}] contains.", "Look at [{}]. What kind of thing is it?"),
-    "left": ("Relative to [{1}], which side is [{0}] on?", "Would you find [{}] on the left or on the right of [{}]?"),
+    "left": (
+        "Would you find [{}] on the left or on the right of [{}]?",
+        "Relative to [{1}], which side is [{0}] on?",
+        "Find [{1}] first. Does [{0}] sit to its left or to its right?",
+    ),
     "which": ("Where is the {}? Reply with its label.", "I am looking for the {} in this photo. Which one is it?"),
 }
 YES_OR_NO = "Is [{}] to the left of [{}]?"

@@ -49,8 +49,8 @@ def _load(labels: Labels, request: Request) -> list[Item]:
     """Goes through the pictures in the order of the draw, and stops when it has enough."""
     asked = request.question_types(QUESTIONS, "choices" if request.prefer == "choices" else "describe")
     kinds = list(dict.fromkeys(kind for name in asked for kind in QUESTIONS[name]))
-    if request.role == "sample" and request.prefer == "choices" and not request.questions:
-        kinds += [kind for kind in MAKERS if kind.endswith("-reversed")]
+    if request.role == "sample" and request.prefer == "choices":  # or a fit learns the order of the markers
+        kinds += [twin for kind in kinds if (twin := f"{kind}-reversed") in MAKERS and twin not in kinds]
     survey, problems = request.survey, list(labels.problems)
     items: list[Item] = []
     pictures = 0

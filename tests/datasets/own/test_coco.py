@@ -77,13 +77,14 @@ def test_a_reversed_comparison_names_the_landmark_first_and_asks_about_the_secon
     assert set(Counter(item.answer for item in items).values()) == {20}
 
 
-def test_a_sample_asks_about_each_pair_in_both_orders_by_default(tmp_path):
+@pytest.mark.parametrize("questions", [None, "choices", "left", ["left-reversed", "left"]])
+def test_a_sample_for_a_fit_asks_about_each_pair_in_both_orders(tmp_path, questions):
     row = [{"category_id": 1, "bbox": [40 * number, 40, 15, 20]} for number in range(4)]
-    items = load(Request("sample", tmp_path, write(tmp_path, row, count=10)))
+    items = load(Request("sample", tmp_path, write(tmp_path, row, count=10), questions=questions))
     cited = {"left": set(), "left-reversed": set()}
     for item in items:
         cited[item.category].add((item.id.split("-")[0], item.answer, *re.findall(r"\[\d\]", item.question)))
-    assert len(cited["left"]) == 20
+    assert (len(cited["left"]), len(items)) == (20, 40)
     assert cited["left-reversed"] == {(photo, answer, b, a) for photo, answer, a, b in cited["left"]}
 
 
