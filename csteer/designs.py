@@ -11,6 +11,7 @@ from csteer.plan import Plan
 
 DesignName = Literal["refer", "shuffle", "truth", "rewrite", "fitted", "pointed", "random"]
 Rollout = Mapping[str, Any]  # a line of kept.jsonl or rewrites.jsonl
+COMPARISON_WEIGHT = 3.0  # at 1, a fit on names and comparisons together leaves the comparisons half learnt
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Pair:
 
     positive: Item
     negative: Item
+    weight: float = 1.0  # in the loss of a fit
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,10 @@ def _pointed(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
     """An open answer is learnt from the truth alone, so its other side is empty."""
     if not item.regions:
         return []
-    return _fitted(item, rollouts, seed) if item.choices else [Pair(item, replace(item, answer=""))]
+    if not item.choices:
+        return [Pair(item, replace(item, answer=""))]
+    weight = COMPARISON_WEIGHT if len(labels_in(item.question)) > 1 else 1.0
+    return [replace(pair, weight=weight) for pair in _fitted(item, rollouts, seed)]
 
 
 _NO_REGIONS = "it needs to know where the regions are; give `regions`, or set vectorize.design to fitted"

@@ -79,6 +79,15 @@ def test_pointed_learns_an_open_answer_from_the_truth_and_needs_regions(item):
     assert not pairs("pointed", replace(item, regions=(), marked=True))
 
 
+@pytest.mark.parametrize(("question", "times"), [("Is [1] red or blue?", 1), ("Is [1] redder or bluer than [2]?", 3)])
+def test_a_comparison_counts_three_times_in_the_loss_of_pointed(asker, item, question, times):
+    item = replace(item, question=question, answer="Red", choices=("Red", "Blue"))
+    recipe = Recipe(edits_at(["last_prompt"], [1], 1.0), 0.05)
+    start = fitting.initial_state(asker, pairs("fitted", item), recipe)
+    fitted, pointed = (fitting.total_loss(asker, pairs(name, item), start, recipe) for name in ("fitted", "pointed"))
+    assert pointed == pytest.approx(times * fitted) and fitted > 0
+
+
 @pytest.mark.parametrize("design", ["fitted", "pointed"])
 @pytest.mark.parametrize("choices", [(), ("Red", "Blue")], ids=["open", "choices"])
 def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, item, choices, design):

@@ -33,6 +33,7 @@ class Lesson:
 
     item: Item
     answers: list[str]
+    weight: float
 
 
 def initial_state(asker: Asker, pairs: Sequence[Pair], recipe: Recipe) -> State:
@@ -115,7 +116,7 @@ def lesson_loss(asker: Asker, lessons: Sequence[Lesson], rows: Sequence[Row]) ->
     scores = asker.engine.score(rows, [lesson.answers for lesson in lessons], ended)
     # An open answer must become likely too, or spoiling every answer but the rollout most would do.
     parts = [
-        -score.log_softmax(0)[0] - (0 if lesson.item.choices else score[0])
+        -lesson.weight * (score.log_softmax(0)[0] + (0 if lesson.item.choices else score[0]))
         for lesson, score in zip(lessons, scores, strict=True)
     ]
     return torch.stack(parts).sum()
@@ -126,7 +127,8 @@ def in_passes(asker: Asker, pairs: Sequence[Pair]) -> Iterator[list[Lesson]]:
     by_picture: dict[Any, dict[tuple[str, str], Lesson]] = defaultdict(dict)
     for pair in pairs:
         item = pair.positive
-        lesson = by_picture[view_key(item)].setdefault((item.id, item.answer), Lesson(item, [_said(asker, item)]))
+        new = Lesson(item, [_said(asker, item)], pair.weight)
+        lesson = by_picture[view_key(item)].setdefault((item.id, item.answer), new)
         if pair.negative.answer:
             lesson.answers.append(_said(asker, replace(item, answer=pair.negative.answer)))
     for lessons in by_picture.values():
