@@ -19,7 +19,8 @@ def gazes(build: Build, weights: Weights, plan: Plan, items: Sequence[Item]) -> 
     single = [item for item in items if len(item.images) == 1]
     if not (shown := [picture[0] for picture in by_picture(single)[:PICTURES]]):
         return []
-    general = build.prompts["general-question"]
-    job = build.job(JOBS.attention_maps, shown, weights=weights, plan=plan, general_question=general)
+    # Pointing blends in values wherever the model would have looked, so a ratio would show mostly its divisor.
+    general = build.prompts["general-question"] if weights.gains is None else None
+    job = build.job(JOBS.attention_maps, shown, weights=weights, plan=plan, relative_to=general)
     (maps,) = map(safetensors.numpy.load, build.run([job]))
     return [(item, maps[item.id]) for item in shown]

@@ -76,10 +76,9 @@ def gaze(picture: Image, maps: Any) -> bytes:
     """The picture twice, as JPEG, darkened where each of the two maps is low."""
     figure = Figure((6.4, 3.15 * min(picture.height / picture.width, 2)), layout="constrained")
     levels = np.log(maps + 1e-9)  # or one token's peak would leave all the rest black
-    low, high = np.percentile(levels, [10, 97])
     for axes, level in zip(figure.subplots(1, 2), levels, strict=True):
         shade = np.zeros((*level.shape, 4))
-        shade[..., 3] = np.interp(level, [low, high], [0.85, 0])
+        shade[..., 3] = np.interp(level, np.percentile(level, [10, 97]), [0.85, 0])
         axes.imshow(picture)
         axes.imshow(shade, extent=(0, picture.width, picture.height, 0), interpolation="bicubic")
         axes.set_axis_off()

@@ -12,10 +12,10 @@ import torch
 from csteer.designs import Pair, Pairing, Recipe, as_open
 from csteer.files import digest
 from csteer.items.item import Item
+from csteer.models.attention_maps import attention_on_picture
 from csteer.models.engine import Row
 from csteer.models.hardware import describe_hardware
-from csteer.models.query import choice_answers
-from csteer.models.relative_attention import relative_attention
+from csteer.models.query import Query, choice_answers
 from csteer.models.steering import Steering
 from csteer.pictures.render import render_pictures, view_key
 from csteer.plan import Plan
@@ -123,14 +123,20 @@ def lora_answers(asker: Asker, items: Sequence[Item], adapter: fitting.State, ma
         return _answered(asker, items, rows, max_tokens)
 
 
-def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, general_question: str) -> bytes:
-    """By Item id, its maps before and after steering: [2, rows, columns]."""
+def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, relative_to: str | None) -> bytes:
+    """By Item id, its maps before and after steering: [2, rows, columns].
+
+    The paper's relative attention divides them by the map of a general question, `relative_to`.
+    """
     steering, maps = Steering.of(weights, plan, asker.engine.model.device), {}
     for item, prefix in zip(items, asker.look(items), strict=True):
         rows = [Row(prefix, asker.query(item), how) for how in (None, steering)]
         layers = range(min(min(edit.layer for edit in plan) + 1, len(weights.vectors) - 1), len(weights.vectors))
         size = asker.view(item).pictures[-1].size
-        maps[item.id] = relative_attention(asker.engine, rows, general_question, layers, size).numpy()
+        both = attention_on_picture(asker.engine, rows, layers, size)
+        if relative_to is not None:
+            both = both / attention_on_picture(asker.engine, [Row(prefix, Query(relative_to))], layers, size)
+        maps[item.id] = both.numpy()
     return safetensors.numpy.save(maps)
 
 

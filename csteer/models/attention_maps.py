@@ -1,4 +1,4 @@
-"""The paper's relative attention: where the last prompt token looks for a question, over where it looks anyway."""
+"""How much the last prompt token draws on each visual token."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -9,25 +9,20 @@ from torch import Tensor
 from csteer.errors import UserError
 from csteer.models.attention import attention_weights, with_head_bias
 from csteer.models.engine import Engine, Row
-from csteer.models.query import Query
 from csteer.models.tree import Tree
 from csteer.pictures.view import Size
 
 
 @torch.no_grad()
-def relative_attention(
-    engine: Engine, rows: Sequence[Row], general: str, layers: Collection[int], size: Size
-) -> Tensor:
+def attention_on_picture(engine: Engine, rows: Sequence[Row], layers: Collection[int], size: Size) -> Tensor:
     """[rows, grid rows, grid columns] for rows on one single picture, averaged over heads and `layers`."""
     if not (engine.is_fast and engine.family.knows_layout):
         raise UserError("attention maps need the fast engine and the layout of the model's visual tokens")
     prefix = rows[0].prefix
     visual = (prefix.tokens == engine.model.config.image_token_id).nonzero()[:, 0]
     height, width = engine.family.token_grid(engine.chat.processor, len(visual), size)
-    usual, *asked = (
-        _attention(engine, row, layers)[visual[-height * width :]] for row in [Row(prefix, Query(general)), *rows]
-    )
-    return (torch.stack(asked) / usual).reshape(-1, height, width).cpu()
+    maps = [_attention(engine, row, layers)[visual[-height * width :]] for row in rows]
+    return torch.stack(maps).reshape(-1, height, width).cpu()
 
 
 def _attention(engine: Engine, row: Row, layers: Collection[int]) -> Tensor:
