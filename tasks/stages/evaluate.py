@@ -196,4 +196,4 @@ _NEEDS = (
     needs.items("evaluate"),
 )
 _INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
-STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=4)
+STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=5)

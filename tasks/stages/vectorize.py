@@ -89,4 +89,4 @@ _NEEDS = (
     needs.judge("rewrite", "rewrite"),
     needs.setting("vectorize"),
 )
-STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize)
+STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize, version=2)
