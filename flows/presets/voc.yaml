@@ -21,4 +21,4 @@ evaluate:
   questions: [name, name-open, which, which-open, left, left-reversed, same]
   strengths: [1, 1.5]
   max_tokens: 24
-  rivals: []  # crop and lora take about as long again
+  rivals: []  # crop and lora; together they cost more than the rest of a build
