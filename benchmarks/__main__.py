@@ -11,8 +11,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from benchmarks.cases import Cases
 from csteer.models.engine import Engine
-from csteer.models.hardware import describe_hardware, fastest_dtype, pick_device
-from csteer.models.loading import load_chat
+from csteer.models.loading import describe_hardware, fastest_dtype, load_chat, pick_device
 from csteer.models.settings import ModelSettings
 
 WORK = ("vectors", "rollouts", "plan", "decoding")

@@ -14,8 +14,7 @@ from csteer.models.prefix import view_digest
 from csteer.models.settings import ModelSettings
 from csteer.pictures.view import View
 from csteer.tasks.build import Build
-from csteer.tasks.estimate import estimate
-from csteer.tasks.preflight import preflight
+from csteer.tasks.preflight import estimate, preflight
 from csteer.tasks.shards import local_runner
 from csteer.tasks.stage import run_stage
 from csteer.tasks.stages import STAGES

@@ -1,11 +1,18 @@
 """Steering vectors that help vision-language models tell marked regions apart."""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from csteer.errors import UserError
 from csteer.items.regions import Box, Mask, Point
 
-__all__ = ["Box", "Mask", "Point", "UserError"]
+if TYPE_CHECKING:
+    from csteer.questions import Question
+    from csteer.registry import load, steer
+
+__all__ = ["Box", "Mask", "Point", "Question", "UserError", "load", "steer"]
+_IMPORTED_ON_USE = {"Question": "csteer.questions", "load": "csteer.registry", "steer": "csteer.registry"}
 
 # Set before any of these libraries is imported; child processes inherit them.
 _TELEMETRY_OFF = {
@@ -20,3 +27,10 @@ _TELEMETRY_OFF = {
 }
 for _name, _value in _TELEMETRY_OFF.items():
     os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    """Keeps `csteer --help` quick."""
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module 'csteer' has no attribute {name!r}")
+    return getattr(import_module(_IMPORTED_ON_USE[name]), name)

@@ -2,14 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from csteer.answering.question import Answer, Media, Question
-from csteer.answering.reply import Reply
-from csteer.answering.rule import Decision, decide_for
-from csteer.answering.showing import view_of
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.regions import Region
@@ -20,7 +16,41 @@ from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.view import View
 from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
+from csteer.questions import Answer, Decision, Media, Question, decide_for, view_of
 from csteer.vectors import VectorSet
+
+if TYPE_CHECKING:
+    from csteer.models.rows import Row
+
+
+@dataclass(eq=False)
+class Reply:
+    asked: Question
+    decision: Decision
+    row: "Row"
+    prompt_tokens: int
+    tokens: tuple[int, ...] = ()
+    text: str = ""
+    met_stop: bool = False
+    answer: Answer | None = None  # set once it is finished
+
+    def hear(self, tokens: tuple[int, ...], text: str) -> None:
+        """Takes all that the model has written so far."""
+        text = text.lstrip()
+        stops = [text.index(stop) for stop in self.asked.stop if stop in text]
+        self.tokens, self.text, self.met_stop = tokens, text[: min(stops, default=None)], bool(stops)
+
+    @property
+    def must_end(self) -> bool:
+        return self.met_stop or len(self.tokens) >= self.asked.max_tokens
+
+    @property
+    def settled(self) -> str:
+        """What no later token can take back: no part of a character, of a stop string or of a closing space."""
+        text = self.text.rstrip("\ufffd")
+        begun = [size for stop in self.asked.stop for size in range(1, len(stop)) if text.endswith(stop[:size])]
+        return text[: len(text) - max(begun, default=0)].rstrip()
+
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
     from csteer.models.engine import Engine

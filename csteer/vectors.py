@@ -1,45 +1,69 @@
 """A vector set on disk: its Weights, its provenance and, once evaluated, its verdict."""
 
+import json
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
+import msgspec
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from csteer.datasets import NAMES, dataset_named
 from csteer.errors import UserError
-from csteer.files import digest, read_json, read_jsonl, write_atomically, write_json
+from csteer.files import read_json, read_jsonl, write_atomically, write_json
 from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
-from csteer.plan import Plan
-from csteer.provenance import Provenance
-from csteer.verdict.coverage import Coverage, coverage_of_predictions
-from csteer.verdict.record import Verdict
+from csteer.pictures.identity import group_id
+from csteer.plan import Plan, Site
+from csteer.verdict.record import Coverage, Verdict, coverage_of_predictions
+from csteer.weights import Vectors, Weights
+
+
+@dataclass(frozen=True)
+class Fitted:
+    sites: list[Site]
+    layers: list[int]
+    steps: int
+    pairs_seen: int
+    held_back_loss: list[float]  # after each round
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    design: str
+    model: ModelSettings
+    marks: dict[str, Any]  # a MarkStyle's fields
+    query_prompts: dict[str, str]
+    modality: Modality
+    data_size: int
+    pairs: int
+    judge: str
+    rewriter: str
+    prompt_hashes: dict[str, str]
+    seed: int
+    position: int | None = None
+    fitted: Fitted | None = None
+    hardware: str
+    code: str
+    libraries: dict[str, str]
+    sample_ids: list[str]
+
+    def __post_init__(self) -> None:
+        # Release 0.1.0 stored the names.
+        self.sample_ids[:] = [
+            group_id(name.removeprefix("group:")) if name.startswith("group:") else name for name in self.sample_ids
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return msgspec.convert(stored, cls)
+
 
 FORMAT = 2  # format 1 had no gains
-Vectors = NDArray[np.float32]
-
-
-@dataclass(frozen=True, eq=False)
-class Weights:
-    """All the numbers of a vector set, in float32."""
-
-    vectors: Vectors  # [layers, hidden]
-    gains: Vectors | None = None  # [layers, slots, heads]; only `pointed` has them
-
-    @property
-    def arrays(self) -> dict[str, Vectors]:
-        return {name: array for name, array in vars(self).items() if array is not None}
-
-    @property
-    def digest(self) -> str:
-        return digest(self.vectors if self.gains is None else self)
-
-    def randomized(self, seed: int) -> "Weights":
-        return Weights(**{name: random_like(array, seed) for name, array in self.arrays.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,10 +152,3 @@ class VectorSet:
             raise UserError(
                 f"{self.source} was built on {built_on}s; for {modality}s, build vectors from a {modality} sample"
             )
-
-
-def random_like(vectors: Vectors, seed: int) -> Vectors:
-    """Seeded directions with the same norm at each layer, and for gains in each slot."""
-    noise = np.random.default_rng([seed, 1]).standard_normal(vectors.shape)
-    scale = np.linalg.norm(vectors, axis=-1, keepdims=True) / np.linalg.norm(noise, axis=-1, keepdims=True)
-    return (noise * scale).astype(np.float32)

@@ -7,11 +7,19 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 
 from csteer.files import digest, read_json, write_atomically, write_json
-from csteer.flows.pipeline import artifact_key, explaining_mistakes, name_run, run_stages, running
-from csteer.flows.summary import escaped, link, markdown_table
+from csteer.flows.pipeline import (
+    artifact_key,
+    escaped,
+    explaining_mistakes,
+    link,
+    markdown_table,
+    name_run,
+    run_stages,
+    running,
+)
+from csteer.paper.ablations import attention_figure, figure_of, table_of, variants
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
-from csteer.tasks.ablations import attention_figure, figure_of, table_of, variants
 from csteer.tasks.build import Build
 from csteer.tasks.preflight import preflight
 from csteer.tasks.progress import say

@@ -6,8 +6,8 @@ from prefect import flow
 
 from csteer.files import digest, write_json
 from csteer.flows.pipeline import as_task, running
+from csteer.paper.benchmark import dataset_paths, run_benchmark
 from csteer.registry.versions import open_vectors
-from csteer.tasks.benchmark import dataset_paths, run_benchmark
 from csteer.tasks.build import Build
 
 

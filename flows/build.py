@@ -4,9 +4,8 @@ from typing import Any
 
 from prefect import flow
 
-from csteer.flows.pipeline import explaining_mistakes, name_run, tell
+from csteer.flows.pipeline import explaining_mistakes, name_run, post_summary, tell
 from csteer.flows.planned import handed_over_or_opened
-from csteer.flows.summary import post_summary
 from csteer.registry.words import registration_text
 from csteer.verdict.record import Verdict
 

@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from csteer.files import read_json
-from csteer.flows.dvc_files import require_dvc
 from csteer.flows.gate import register
 from csteer.flows.outcomes import left_behind, remember
 from csteer.flows.pipeline import as_task, run_stages, running
 from csteer.flows.pipeline_file import checked_pipeline
 from csteer.flows.planned import Planned
-from csteer.flows.publish import build_key, publish
+from csteer.flows.publish import build_key, publish, require_dvc
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import Registry, open_registry
 from csteer.registry.versions import assembled

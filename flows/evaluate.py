@@ -9,8 +9,7 @@ from prefect import flow
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.flows.gate import register
-from csteer.flows.pipeline import as_task, explaining_mistakes, name_run, running
-from csteer.flows.summary import escaped, link, post_summary
+from csteer.flows.pipeline import as_task, escaped, explaining_mistakes, link, name_run, post_summary, running
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry, uri_of
 from csteer.registry.versions import RECORD, assembled, read_record, read_version, version_folder

@@ -5,13 +5,13 @@ from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion
 
+from csteer.champion import why_not_champion
 from csteer.registry.alias_lock import alias_lock
 from csteer.registry.store import CHAMPION, Registry, uri_of
 from csteer.registry.versions import open_vectors, read_record, read_version
 from csteer.tasks.build import Build
 from csteer.tasks.stored import challenge
 from csteer.vectors import VectorSet
-from csteer.verdict.champion import why_not_champion
 
 MOST_IN_A_TAG = 4000  # characters
 

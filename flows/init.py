@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 from csteer.errors import UserError
-from csteer.flows.dvc_files import run_dvc
 from csteer.flows.pipeline_file import checked_pipeline, update_pipeline_file
+from csteer.flows.publish import run_dvc
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import SCRATCH, Workspace

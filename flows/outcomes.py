@@ -5,14 +5,34 @@ While neither changes, the next build can say so without loading DVC or MLflow.
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from csteer.datasets.request import ROLES, NeedsDownload
 from csteer.files import digest, read_checked, source_files, write_checked
-from csteer.flows.snapshot import Snapshot, snapshot, still_holds
 from csteer.tasks.build import Build
 from csteer.tasks.stages import STAGES
+
+Snapshot = dict[str, str]  # by path
+
+
+def snapshot(paths: Iterable[Path]) -> Snapshot:
+    """A folder stands for all that it holds. A path need not exist."""
+    return {str(path): digest([_state(each) for each in [path, *sorted(path.rglob("*"))]]) for path in set(paths)}
+
+
+def still_holds(taken: Snapshot) -> bool:
+    return snapshot(map(Path, taken)) == taken
+
+
+def _state(path: Path) -> list[int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
 
 _ELSEWHERE = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 

@@ -2,24 +2,27 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
 import prefect
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.runtime import flow_run
 from prefect.states import Failed
 
 from csteer.errors import UserError, without_passwords
+from csteer.registry.words import registration_text
 from csteer.tasks.build import Build
 from csteer.tasks.progress import say
 from csteer.tasks.stage import Finished, run_stage
 from csteer.tasks.stages import STAGES
+from csteer.verdict.record import Verdict
+from csteer.verdict.words import headline, remarks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -128,3 +131,28 @@ class _ProgressArtifacts:
         if self._open:
             update_progress_artifact(self._bars[self._open], 100)
         self._open = None
+
+
+def escaped(value: Any) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#!&])", r"\\\1", " ".join(str(value).split()))
+
+
+def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    lines = [list(map(escaped, rows[0])), ["---"] * len(rows[0]), *(list(map(escaped, row.values())) for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def link(text: str, address: str | None) -> str:
+    return f"[{escaped(text)}]({address})" if address else escaped(text)
+
+
+def post_summary(title: str, verdict: Verdict, result: Mapping[str, Any], subject: str = "") -> None:
+    """`subject` is Markdown that says what was tested."""
+    parts = [subject] if subject else []
+    if "uri" in result:
+        shown = {**result, "gate": escaped(result["gate"])}
+        parts.append(registration_text(shown, link(result["uri"], result["link"])))
+    parts += [f"**{headline(verdict)}**", "\n".join(f"- {escaped(line)}" for line in remarks(verdict))]
+    if "stages" in result:
+        parts.append(markdown_table([{"stage": name, "result": s["text"]} for name, s in result["stages"].items()]))
+    create_markdown_artifact("\n\n".join(parts), key=artifact_key(f"{title} verdict"), description=verdict.result)

@@ -10,10 +10,10 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from csteer.datasets import data_paths, dataset_named
+from csteer.datasets.records import item_files
 from csteer.datasets.request import ROLES, Role
 from csteer.errors import UserError
 from csteer.files import write_atomically
-from csteer.items.records import item_files
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.guards import build_on

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from csteer.datasets.request import ROLES
-from csteer.flows.outcomes import outcome_file, recall
+from csteer.flows.outcomes import Snapshot, outcome_file, recall, snapshot
 from csteer.flows.pipeline_file import data_files
-from csteer.flows.snapshot import Snapshot, snapshot
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import Workspace

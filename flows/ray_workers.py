@@ -13,8 +13,8 @@ import prefect
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from csteer.datasets.records import read_items, write_items
 from csteer.errors import UserError
-from csteer.items.records import read_items, write_items
 from csteer.tasks.config import Workers
 from csteer.tasks.shards import Job, Runner
 

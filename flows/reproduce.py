@@ -9,7 +9,7 @@ import numpy as np
 
 from csteer.errors import UserError
 from csteer.files import write_atomically
-from csteer.flows.dvc_files import dvc_repo, require_dvc
+from csteer.flows.publish import dvc_repo, require_dvc
 from csteer.registry.versions import read_record, read_version, version_folder
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config, with_overrides, write_params

@@ -9,10 +9,10 @@ import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
-from csteer.answering.uploads import MAX_REQUEST_BYTES, TOO_LARGE, from_base64
+from csteer.datasets.records import RegionForm
 from csteer.errors import UserError
 from csteer.items.forms import Flag, Form, Number, Text, Whole
-from csteer.items.records import RegionForm
+from csteer.items.user_files import MAX_REQUEST_BYTES, TOO_LARGE, from_base64
 from csteer.registry.packaging import URI_FILE
 from csteer.registry.versions import read_version
 from csteer.steered import Question, SteeredModel

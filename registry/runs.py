@@ -8,14 +8,49 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import get_uri_scheme, is_local_uri
+from sqlalchemy import make_url
 
 from csteer.errors import UserError, without_passwords
 from csteer.files import digest
-from csteer.registry.experiment import experiment_id
+from csteer.registry.connection import EXPERIMENT, tracking_uri
 from csteer.registry.store import Registry
 from csteer.verdict.record import Verdict
+
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_SHARE = (
+    "put `mlflow server --artifacts-destination DIR` in front of the database and point MLFLOW_TRACKING_URI at that, "
+    f"or name a folder that all can use: mlflow experiments create -n {EXPERIMENT} --artifact-location DIR"
+)
+
+
+def experiment_id(client: MlflowClient, root: Path) -> str:
+    uri = tracking_uri(root)
+    scheme = get_uri_scheme(uri)
+    beside = Path(str(make_url(uri).database)).resolve().parent if scheme == "sqlite" else None
+    if not (experiment := client.get_experiment_by_name(EXPERIMENT)):
+        if scheme in _DATABASES and not beside:
+            raise UserError(f"MLflow's database holds no files, so the vectors would stay on this machine; {_SHARE}")
+        return str(client.create_experiment(EXPERIMENT, (beside / "mlartifacts").as_uri() if beside else None))
+    number, location = experiment.experiment_id, experiment.artifact_location
+    if experiment.lifecycle_stage == "deleted":
+        raise UserError(
+            f"the MLflow experiment {EXPERIMENT} was deleted; bring it back with "
+            f"`mlflow experiments restore --experiment-id {number}`"
+        )
+    if scheme in _DATABASES and is_local_uri(location, is_tracking_or_registry_uri=False):
+        # Left to itself, MLflow picks mlruns/ in the current folder of whoever came first.
+        folder = Path(local_file_uri_to_path(location)).resolve().parent
+        if folder.name == "mlruns" and folder.parent not in (root.resolve(), beside):
+            raise UserError(
+                f"this MLflow database stores all vectors in someone else's folder, {folder}. Set that experiment "
+                f"aside with `mlflow experiments rename -x {number} --new-name {EXPERIMENT}-old`; then {_SHARE}"
+            )
+    return str(number)
 
 
 @contextmanager

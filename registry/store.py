@@ -17,12 +17,12 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from sqlalchemy.exc import SQLAlchemyError
 
+from csteer.champion import why_not_champion
 from csteer.errors import UserError, without_passwords
 from csteer.registry.alias_lock import alias_lock
 from csteer.registry.connection import as_seen_here, connect, registry_uri, tracking_uri, web_address
 from csteer.registry.packaging import URI_FILE, save_model
 from csteer.registry.versions import NAME, VERSION_FILES, files_digest, read_record, read_version
-from csteer.verdict.champion import why_not_champion
 from csteer.verdict.words import harms_of, headline
 
 CHAMPION = "champion"

@@ -6,14 +6,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import product
 from typing import Any
 
+import safetensors.numpy
+
 from csteer.items.item import Item
 from csteer.judge import Case, Grade
 from csteer.judge.offline.judge import can_grade
+from csteer.plan import Plan
 from csteer.tasks.build import Build
-from csteer.tasks.shards import JOBS, Job, in_shards
-from csteer.vectors import Weights
+from csteer.tasks.shards import JOBS, Job, by_picture, in_shards
 from csteer.verdict.arms import Arm, Ask, Outcome, choose
 from csteer.verdict.trial import by_kind
+from csteer.weights import Weights
 
 Answer = tuple[Item, Arm, dict[str, Any]]
 JobOf = Callable[[Sequence[Item]], Job]  # the job that answers a shard, each Item in every arm
@@ -84,3 +87,18 @@ def _graded(build: Build, shards: Iterator[list[Answer]]) -> list[Outcome]:
         Outcome(item.id, arm.name, row["text"], grade.score, cut_off=row["cut_off"])
         for (item, arm, row), grade in zip(answers, grades, strict=True)
     ]
+
+
+PICTURES = 4
+
+
+def gazes(build: Build, weights: Weights, plan: Plan, items: Sequence[Item]) -> list[tuple[Item, Any]]:
+    """The first question on each of the first single pictures, with its maps: [2, rows, columns]."""
+    single = [item for item in items if len(item.images) == 1]
+    if not (shown := [picture[0] for picture in by_picture(single)[:PICTURES]]):
+        return []
+    # Pointing blends in values wherever the model would have looked, so a ratio would show mostly its divisor.
+    general = build.prompts["general-question"] if weights.gains is None else None
+    job = build.job(JOBS.attention_maps, shown, weights=weights, plan=plan, relative_to=general)
+    (maps,) = map(safetensors.numpy.load, build.run([job]))
+    return [(item, maps[item.id]) for item in shown]

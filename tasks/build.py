@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 from csteer.datasets import load_items
+from csteer.datasets.records import item_files
 from csteer.datasets.request import ROLES, Request, Role
 from csteer.datasets.survey import Survey
 from csteer.designs import DESIGNS, Design
 from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind
-from csteer.items.records import item_files
 from csteer.judge import JudgeSettings, open_judge
+from csteer.judge.tally import CountedJudge, Tally
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
@@ -26,7 +27,6 @@ from csteer.tasks.config import Config
 from csteer.tasks.params import make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
 from csteer.tasks.shards import Job, Runner, Setup, installed_libraries, local_runner, run_shards
-from csteer.tasks.tally import CountedJudge, Tally
 from csteer.tasks.workspace import Workspace
 
 P = ParamSpec("P")
@@ -130,7 +130,7 @@ class Build:
         machine = [platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch"), model.device]
         memo = self.workspace.work / "dtypes" / digest(machine)
         if (dtype := read_checked(memo)) is None:
-            from csteer.models.hardware import fastest_dtype, pick_device
+            from csteer.models.loading import fastest_dtype, pick_device
 
             write_checked(memo, dtype := fastest_dtype(pick_device(model.device)).encode())
         return dtype.decode()

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from csteer.datasets.problems import BadRecords, noting
 from csteer.datasets.request import ROLES, Role
-from csteer.datasets.survey import USED, Survey
+from csteer.datasets.survey import USED, BadRecords, Survey, noting
 from csteer.errors import UserError
 from csteer.items.item import Item
+from csteer.items.regions import Size
 from csteer.pictures.contact_sheet import contact_sheet
 from csteer.pictures.media import picture_id
 from csteer.pictures.render import render, view_key
-from csteer.pictures.view import Size
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture
 

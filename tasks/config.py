@@ -55,6 +55,7 @@ class Vectorize(Section):
     layers: Layers | Literal["auto"] = "auto"  # this and the rest are for `fitted` and `pointed`
     steps: Count | Literal["auto"] = "auto"
     learning_rate: float = Field(default=0.02, gt=0)
+    region_tokens: Literal["none", "pooled", "close-up"] = "none"  # for `pointed`
 
 
 class Guard(Source):

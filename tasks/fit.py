@@ -15,10 +15,10 @@ from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.pictures.identity import side_key
 from csteer.plan import Site, edits_at
-from csteer.provenance import Fitted
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, by_picture, in_shards
-from csteer.vectors import Weights
+from csteer.vectors import Fitted
+from csteer.weights import Weights
 
 BATCH = 8  # positive sides per step
 ROUND_STEPS = 8

@@ -3,16 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
-from csteer.answering.rule import steers_item
 from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.pictures.identity import side_key
+from csteer.questions import steers_item
 from csteer.tasks.asking import asking, rough_items
 from csteer.tasks.build import Build
 from csteer.tasks.config import Guard, Source
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import BASELINE, Arm, Outcome
-from csteer.verdict.guards import guard_result
+from csteer.verdict.harm import guard_result
 from csteer.verdict.record import GuardResult
 from csteer.verdict.split import unseen
 from csteer.verdict.trial import by_kind

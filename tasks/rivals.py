@@ -10,16 +10,16 @@ import safetensors.numpy
 
 from csteer.designs import Pairing, Recipe
 from csteer.items.item import Item
+from csteer.pictures.crop import lone_region
 from csteer.tasks.asking import asked_by
 from csteer.tasks.build import Build
 from csteer.tasks.fit import ROUND_STEPS, check_finite, in_rounds, planned_batches
 from csteer.tasks.progress import say
 from csteer.tasks.shards import JOBS, by_picture
 from csteer.verdict.arms import Outcome, scores_by_arm
-from csteer.verdict.crop import lone_region
 from csteer.verdict.record import Rival
-from csteer.verdict.rivalry import rival_against
 from csteer.verdict.split import Split
+from csteer.verdict.summary import rival_against
 from csteer.verdict.trial import Trial
 
 RATES = (1e-3, 3e-4, 3e-3)  # without dev questions, the first is taken

@@ -1,21 +1,51 @@
 """Model work in fixed shards. A finished shard is kept under a hash of all that went into it, and never run again."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from csteer.datasets.records import item_to_record
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_checked, write_checked
 from csteer.items.item import Item
-from csteer.items.records import item_to_record
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import view_key
 from csteer.prompts import Prompts
-from csteer.tasks.prefixes import KeptPrefixes
+
+MOST_BYTES = 4 << 30
+
+
+@dataclass(frozen=True)
+class KeptPrefixes:
+    """Plain files with no index, so that damage to one costs one look. Several processes may share the folder."""
+
+    folder: Path
+    made_by: str  # stands for the libraries
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            os.utime(self._file(key))
+        return read_checked(self._file(key))
+
+    def set(self, key: str, value: bytes) -> None:
+        write_checked(self._file(key), value)
+        with suppress(FileNotFoundError):  # another process is making room already
+            files = {file: file.stat() for file in self.folder.glob("*.prefix")}
+            excess = sum(status.st_size for status in files.values()) - MOST_BYTES
+            for file in sorted(files, key=lambda file: files[file].st_mtime_ns):
+                if excess > 0:
+                    file.unlink()
+                    excess -= files[file].st_size
+
+    def _file(self, key: str) -> Path:
+        return self.folder / f"{digest([key, self.made_by])}.prefix"
+
 
 METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8

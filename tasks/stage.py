@@ -1,16 +1,49 @@
 """What a stage is, and how one is run: once per key, in a scratch folder that appears whole or not at all."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from csteer.datasets.request import Role
 from csteer.files import content_digest, copy_whole, digest, read_json, write_json
+from csteer.models.query import QUERY_PROMPTS
 from csteer.tasks.build import Build
-from csteer.tasks.needs import Need
+from csteer.tasks.shards import items_digest
 from csteer.tasks.workspace import OUTPUTS
+
+
+@dataclass(frozen=True)
+class Need:
+    params: tuple[str, ...]  # the keys of params.yaml that decide it
+    value: Callable[[Build], Any]  # what matters of them, resolved
+    prompts: Callable[[Build], Sequence[str]] = lambda _: ()
+
+    def identity(self, build: Build) -> Any:
+        return [self.value(build), [build.prompts[name] for name in self.prompts(build)]]
+
+
+MODEL = Need(("model", "marks"), lambda build: build.setup.identity(), lambda _: QUERY_PROMPTS)
+
+
+def needs_setting(name: str, but: Sequence[str] = ()) -> Need:
+    return Need((name,), lambda build: build.config.model_dump(include={name}, exclude={name: set(but)}))
+
+
+def needs_items(role: Role) -> Need:
+    return Need(("seed", role), lambda build: items_digest(build.items(role)))
+
+
+def needs_judge(section: str, *prompts: str) -> Need:
+    """`rewrite` takes its defaults from `judge`."""
+    return Need(
+        ("judge", section),
+        lambda build: getattr(build.config, section).identity(),
+        lambda build: prompts if getattr(build.config, section).prompts_used else (),
+    )
+
 
 Inputs = Mapping[str, Path]  # by stage name
 

@@ -6,18 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from csteer.answering.rule import steers_item
+from csteer.champion import outcome_of, uncompared, why_no_stand_in
 from csteer.items.item import Item
-from csteer.models.folder import folder_revision
+from csteer.models.checkpoint import folder_revision
 from csteer.pictures.identity import side_key
 from csteer.pictures.overlay import MarkStyle
+from csteer.questions import steers_item
 from csteer.tasks.asking import asking, rough_items
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import main_arms, scores_by_arm, steering_only
-from csteer.verdict.challenge import outcome_of, uncompared, why_no_stand_in
-from csteer.verdict.parts import Paired
 from csteer.verdict.split import split_items, unseen
+from csteer.verdict.statistics import Paired
 from csteer.verdict.trial import by_kind
 from csteer.verdict.words import KINDS
 

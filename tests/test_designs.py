@@ -12,7 +12,7 @@ from csteer.designs import Pairing, Recipe
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
-from csteer.vectors import Weights, random_like
+from csteer.weights import Weights, random_like
 from csteer.worker import fitting, jobs
 from csteer.worker.asker import Asker
 

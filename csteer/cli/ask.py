@@ -99,9 +99,8 @@ def _regions(kind: str, text: str) -> list[Region]:
 
 
 def _regions_from_json(text: str) -> list[Region]:
-    from csteer.datasets.own.user_files import read_text
-    from csteer.datasets.own.user_json import parse_json
-    from csteer.items.records import region_from_record
+    from csteer.datasets.records import region_from_record
+    from csteer.items.user_files import parse_json, read_text
 
     is_inline = text.lstrip().startswith(("[", "{"))
     try:

@@ -99,7 +99,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Grade anyone's predictions, given in the benchmark's own format."""
-    from csteer.scoring.predictions import score_predictions
+    from csteer.paper.scoring import score_predictions
     from csteer.tasks.build import Build
 
     build = Build.open(overrides=overrides or (), must_exist=False)

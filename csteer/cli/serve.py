@@ -74,7 +74,7 @@ def predict(
     """Answer a file of questions."""
     from tqdm import tqdm
 
-    from csteer.answering.predict import predict_file
+    from csteer.predict import predict_file
     from csteer.registry import load
 
     answering = load(vectors, model)

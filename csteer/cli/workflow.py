@@ -45,10 +45,9 @@ def build(
 ) -> None:
     """Build, evaluate and register a vector set."""
     opened = prepare_flow(overrides)
+    from csteer.champion import next_step
     from csteer.flows.planned import Planned
-    from csteer.tasks.estimate import estimate
-    from csteer.tasks.preflight import preflight
-    from csteer.verdict.champion import next_step
+    from csteer.tasks.preflight import estimate, preflight
     from csteer.verdict.record import Verdict
 
     if dry_run:

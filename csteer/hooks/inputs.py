@@ -1,13 +1,21 @@
-"""The processor's output: making it for a question, joining it into a batch, and knowing a picture in it again."""
+"""The processor's output: making it, batching it, and finding a question and a picture in it again."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
-from csteer.models.chat import is_by_token
+from csteer.errors import UserError
+from csteer.items.markers import MARKER, marker_spans
+from csteer.models.chat import Chat, Prompt, is_by_token
+from csteer.models.steering import tokens_in_spans
+from csteer.pictures.view import View
 
 _PIXELS = ("pixel_values", "pixel_values_videos")
 
@@ -51,3 +59,61 @@ def picture_prints(inputs: Mapping[str, Any], visual_tokens: Sequence[int], dtyp
         ends = torch.tensor(visual_tokens).cumsum(0) * len(pixels) // sum(visual_tokens)
         parts = list(pixels.tensor_split(ends[:-1]))
     return [hashlib.sha256(part.flatten().view(torch.uint8).numpy().tobytes()).hexdigest() for part in parts]
+
+
+# Processors that give frames the tokens of pictures say so in the text before each.
+_FRAME = re.compile(r"Frame(?: from \d+:\d+|\d+| <\d+> at [\d.]+ s):\s*<")
+_TURN_OPENING = re.compile(r"\A\s*(?:User:|user\n)?")
+
+
+class PromptReader:
+    def __init__(self, chat: Chat, visual_tokens: set[int], instructions: Iterable[str]) -> None:
+        self._chat, self._visual, self._instructions = chat, visual_tokens, list(instructions)
+        self._special = set(chat.tokenizer.added_tokens_decoder)
+
+    def read(self, tokens: Sequence[int]) -> tuple[Prompt, str]:
+        """The tokens up to where the answer starts, and the question: the last turn's text after its pictures."""
+        ending = list(self._chat.ending)
+        found = [
+            at for at, token in enumerate(tokens) if token == ending[0] and tokens[at : at + len(ending)] == ending
+        ]
+        stop, length = (found[-1], found[-1] + len(ending)) if found else (len(tokens), len(tokens))
+        start = max((at + 1 for at in range(stop) if tokens[at] in self._special), default=0)
+        pieces = [self._chat.tokenizer.decode([token]) for token in tokens[start:stop]]
+        text = "".join(pieces)
+        if not text.strip() and MARKER.search(self._chat.tokenizer.decode(tokens[:start])):
+            raise UserError("the question comes before the picture, which no verdict covers; put the picture first")
+        for instruction in self._instructions:  # an example in one is no marker of the user's
+            text = text.replace(instruction, " " * len(instruction))
+        offsets = list(pairwise([0, *accumulate(map(len, pieces))]))
+        markers = tuple(start + at for at in tokens_in_spans(offsets, marker_spans(text)))
+        opening = len(text) - len(_TURN_OPENING.sub("", text))
+        first = start + sum(end <= opening for _, end in offsets)
+        return Prompt(tuple(tokens[:length]), markers, range(first, stop)), text
+
+    def count_visual(self, tokens: Sequence[int]) -> int:
+        return sum(token in self._visual for token in tokens)
+
+    def shows_frames(self, tokens: Sequence[int]) -> bool:
+        return bool(_FRAME.search(self._chat.tokenizer.decode(tokens)))
+
+    def check_picture_size(self, tokens: Sequence[int]) -> None:
+        """Against the largest picture that the version's settings give: no more tokens in a run, and no more tiles."""
+        (longest, openers), (most, allowed) = self._runs(tokens), self._largest
+        if longest > 1.5 * most or not openers <= allowed:
+            raise UserError(
+                "the picture is larger than those that the verdict was reached with; "
+                "call the processor inside the `with`, or use steering.inputs()"
+            )
+
+    @cached_property
+    def _largest(self) -> tuple[int, set[int]]:
+        inputs, _ = self._chat.start(View((Image.new("RGB", self._chat.family.seen_size((4096, 4096), False)),), False))
+        return self._runs(inputs["input_ids"][0].tolist())
+
+    def _runs(self, tokens: Sequence[int]) -> tuple[int, set[int]]:
+        """The longest run of visual tokens, and the special tokens that open a run."""
+        longest = max(
+            (len(list(run)) for visual, run in groupby(tokens, self._visual.__contains__) if visual), default=0
+        )
+        return longest, {before for before, token in pairwise(tokens) if token in self._visual} & self._special

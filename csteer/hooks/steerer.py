@@ -9,12 +9,8 @@ from cachetools import LRUCache
 from torch import Tensor
 from transformers import BatchFeature
 
-from csteer.answering.question import Media, Question
-from csteer.answering.rule import Asked, Decision, decide, decide_for
-from csteer.answering.showing import view_of
 from csteer.errors import UserError
-from csteer.hooks.inputs import collated, extended, picture_prints
-from csteer.hooks.prompts import PromptReader
+from csteer.hooks.inputs import PromptReader, collated, extended, picture_prints
 from csteer.items.item import Kind, Modality
 from csteer.items.regions import Region
 from csteer.models.chat import Chat, Prompt
@@ -24,6 +20,7 @@ from csteer.models.query import choice_answers, make_query
 from csteer.models.steering import MarkerGate, Steering
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.view import View
+from csteer.questions import Asked, Decision, Media, Question, decide, decide_for, view_of
 from csteer.vectors import VectorSet
 
 REMEMBERED = 256  # pictures and questions that were prepared here, and may yet be passed to the model

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from csteer.errors import UserError
-from csteer.items.regions import Region
-from csteer.pictures.view import Size
+from csteer.items.regions import Region, Size
 
 MAX_PIXELS = 210_000_000  # a 200 MP phone photo fits
 MAX_PICTURE_BYTES = 2_600_000_000  # while one picture is decoded

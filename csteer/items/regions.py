@@ -6,6 +6,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+Size = tuple[int, int]  # width, height
+
 
 @dataclass(frozen=True)
 class _Labelled:

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from csteer.judge.offline.judge import OfflineJudge
-from csteer.judge.rubrics import prompt_name
 from csteer.judge.settings import JudgeSettings
-from csteer.judge.types import Case, Grade, Judge, Rewrite, raise_if_too_many_failed
+from csteer.judge.types import Case, Grade, Judge, Rewrite, prompt_name, raise_if_too_many_failed
 from csteer.prompts import Prompts
 
 __all__ = [

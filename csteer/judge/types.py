@@ -8,6 +8,13 @@ from typing import Protocol
 from csteer.errors import UserError
 from csteer.items.item import Rubric
 
+TRUE_OR_FALSE: tuple[Rubric, ...] = ("gar-simple", "gar-detailed")
+
+
+def prompt_name(rubric: Rubric) -> str:
+    return "score" if rubric == "score" else f"grade-{rubric}"
+
+
 MAX_FAILED_PERCENT = 10
 # Called once per finished case, failed or not, on the caller's thread.
 Tick = Callable[[], None]

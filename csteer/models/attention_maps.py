@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from csteer.errors import UserError
+from csteer.items.regions import Size
 from csteer.models.attention import attention_weights, with_head_bias
 from csteer.models.engine import Engine, Row
 from csteer.models.tree import Tree
-from csteer.pictures.view import Size
 
 
 @torch.no_grad()

@@ -8,10 +8,9 @@ from typing import Any
 
 from csteer.errors import UserError
 from csteer.items.markers import Span
-from csteer.models.conversation import Turn, around_last_picture, chat_text
 from csteer.models.families.family import Family
 from csteer.models.layout import Covers
-from csteer.models.query import Query
+from csteer.models.query import Query, Turn, around_last_picture, chat_text
 from csteer.models.steering import tokens_in_spans
 from csteer.pictures.view import View
 

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
-from csteer.models.hardware import pick_device
-from csteer.models.loading import load_chat, load_config
+from csteer.models.engine import recent_bytes
+from csteer.models.loading import load_chat, load_config, pick_device
 from csteer.models.proof import why_not_fast
-from csteer.models.recent import recent_bytes
 from csteer.models.settings import SPREAD, ModelSettings
 from csteer.pictures.view import View
 

@@ -1,6 +1,7 @@
 """Looks at a picture once and forks it into rows, which `fast.py` or `plain.py` captures, scores or decodes."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
@@ -11,18 +12,52 @@ from torch import Tensor
 
 from csteer.files import digest
 from csteer.models.chat import Chat
-from csteer.models.context import check_tokens, context_of
+from csteer.models.checkpoint import check_tokens, context_of
 from csteer.models.fast import Fast
 from csteer.models.loading import load_chat, load_config, load_weights
 from csteer.models.prefix import Prefix, on_device, view_digest
 from csteer.models.proof import proven_runner
 from csteer.models.query import ChoiceStyle
-from csteer.models.recent import RecentPrefixes, recent_bytes
 from csteer.models.rows import Row, Tokens, branch_of
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import MarkerGate
 from csteer.models.tree import Branch
 from csteer.pictures.view import View
+
+LEAST_BYTES = 256 << 20
+
+
+def recent_bytes(weight_bytes: int) -> int:
+    """A larger model has larger prefixes, and runs on a larger machine."""
+    return max(LEAST_BYTES, weight_bytes // 2)
+
+
+class RecentPrefixes:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._bytes = most_bytes, 0
+        self._recent: OrderedDict[str, Prefix] = OrderedDict()
+
+    def get(self, key: str) -> Prefix | None:
+        return self._recent.get(key)
+
+    def add(self, key: str, prefix: Prefix) -> None:
+        """As the latest, also where the key is there already."""
+        if key in self._recent:
+            self._bytes -= self._recent.pop(key).nbytes
+        self._recent[key] = prefix
+        self._bytes += prefix.nbytes
+        self._trim()
+
+    def halve(self) -> bool:
+        """Whether that freed anything."""
+        held, self._most_bytes = self._bytes, self._bytes // 2 or self._most_bytes
+        self._trim()
+        return self._bytes < held
+
+    def _trim(self) -> None:
+        while self._bytes > self._most_bytes:
+            self._bytes -= self._recent.popitem(last=False)[1].nbytes
+
 
 T = TypeVar("T")
 PREFIX_FORMAT = 1  # raise it when a change makes kept prefixes wrong

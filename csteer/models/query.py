@@ -1,12 +1,50 @@
 """The text that follows the picture: a question, perhaps its choices, and our instructions."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Literal
+from typing import Any, Literal
 
 from csteer.errors import UserError
 from csteer.items.markers import Span, marker_spans
 from csteer.prompts import Prompts
+
+_CUT, _QUESTION = "\x00cut\x00", "\x00question\x00"
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    parts: tuple[str | None, ...]  # texts, and None for each picture
+
+
+def chat_text(processor: Any, messages: list[dict[str, Any]], then_answer: bool = True) -> str:
+    # A model that may reason before it answers is told not to: a choice is scored at the answer's first token.
+    options = {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+    return str(processor.apply_chat_template(messages, add_generation_prompt=then_answer, tokenize=False, **options))
+
+
+def around_last_picture(processor: Any, turns: Sequence[Turn]) -> tuple[str, str]:
+    """The chat text up to the last picture, and from there to the question, which ends the last turn."""
+    special = re.compile("|".join(re.escape(token) for token in processor.tokenizer.added_tokens_encoder))
+    parts = [[part and _as_plain_text(part, special) for part in turn.parts] for turn in turns]
+    parts[-1].append(_QUESTION)
+    pictures = [(turn, place) for turn, own in enumerate(parts) for place, part in enumerate(own) if part is None]
+    turn, place = pictures[-1] if pictures else (0, -1)
+    parts[turn].insert(place + 1, _CUT)
+    messages = [
+        {"role": turn.role, "content": [{"type": "image"} if p is None else {"type": "text", "text": p} for p in own]}
+        for turn, own in zip(turns, parts, strict=True)
+    ]
+    opening, _, rest = chat_text(processor, messages).partition(_CUT)
+    return opening, rest.partition(_QUESTION)[0]
+
+
+def _as_plain_text(text: str, special: re.Pattern[str]) -> str:
+    """A space of no width keeps an "<image>" that a user typed from being read as the token."""
+    return special.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", text.replace("\x00", ""))
+
 
 ChoiceStyle = Literal["letter", "text"]
 QUERY_PROMPTS = ("ask-letter", "ask-open")

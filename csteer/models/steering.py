@@ -10,7 +10,7 @@ from torch import Tensor
 
 from csteer.items.markers import Span
 from csteer.plan import Edit, Plan, Site, check_layers
-from csteer.vectors import VectorSet, Weights
+from csteer.weights import Weights
 
 MARKER_TOKENS = 8  # an answer's gate stays open this long after a "[" that no "]" follows
 
@@ -22,7 +22,7 @@ class Steering:
     gains: Tensor | None = None  # [layers, slots, heads], float32; for an edit at `attention`
 
     @classmethod
-    def of(cls, weights: VectorSet | Weights, plan: Plan, device: torch.device) -> "Steering":
+    def of(cls, weights: Weights, plan: Plan, device: torch.device) -> "Steering":
         gains = None if weights.gains is None else torch.tensor(weights.gains, device=device)
         return cls(torch.tensor(weights.vectors, device=device), plan, gains)
 

@@ -7,7 +7,6 @@ from csteer.files import content_digest, digest
 from csteer.items.item import Item
 from csteer.pictures.media import file_version, picture_id
 from csteer.pictures.video import frame_files
-from csteer.provenance import group_id
 
 
 def side_key(item: Item) -> str:
@@ -38,3 +37,8 @@ def _video_ids(path: Path) -> list[str]:
     if path.is_dir():
         return [picture_id(frame) for frame in frame_files(path)]
     return [content_digest(file_version(path)[0])]
+
+
+def group_id(group: str) -> str:
+    """A group may name a patient or a customer, and vector sets are passed around."""
+    return f"group#{digest(group)}"

@@ -11,10 +11,9 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from csteer.errors import UserError
-from csteer.items.regions import Mask
-from csteer.pictures.colours import bands, is_deep
-from csteer.pictures.media import open_picture, picture_size
-from csteer.pictures.view import Size
+from csteer.items.regions import Box, Mask, Point, Region, Size
+from csteer.pictures.media import bands, is_deep, open_picture, picture_size
+from csteer.pictures.view import Area
 
 Pixels = NDArray[np.bool_]  # [height, width]
 Bounds = tuple[float, float, float, float]  # x0, y0, x1, y1
@@ -169,3 +168,24 @@ def _check_outline(outlines: list[NDArray[np.float64]], size: Size) -> None:
 def _check_size(found: tuple[Any, Any], size: Size, name: str, fix: str) -> None:
     if found != size:
         raise UserError(f"{name} is {found[0]}x{found[1]} but the picture is {size[0]}x{size[1]}; {fix}")
+
+
+_POINT_REACH = 1 / 16  # of the picture, to each side
+_SHAPE_SIDE = 64  # finer than any model's grid of tokens
+
+
+def area_of(region: Region, picture: int, size: Size) -> Area:
+    """`region` is checked and labelled; `picture` is its place among the View's pictures."""
+    width, height = size
+    shape = Image.new("L", (1, 1), 255)
+    if isinstance(region, Point):
+        across, down = _POINT_REACH * width, _POINT_REACH * height
+        x0, y0, x1, y1 = region.x - across, region.y - down, region.x + across, region.y + down
+    elif isinstance(region, Box):
+        x0, y0, x1, y1 = region.x0, region.y0, region.x1, region.y1
+    else:
+        pixels = decode_mask(region, size)
+        x0, y0, x1, y1 = bounds = bounds_of(pixels)
+        shape = Image.fromarray(pixels).crop(bounds).convert("L")
+        shape.thumbnail((_SHAPE_SIDE, _SHAPE_SIDE), Image.Resampling.BOX)
+    return Area(str(region.label), picture, (x0 / width, y0 / height, x1 / width, y1 / height), shape)

@@ -2,19 +2,95 @@
 
 import hashlib
 import io
+import mimetypes
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageMode, UnidentifiedImageError
 
 from csteer.errors import UserError
 from csteer.items.limits import MAX_PIXELS, check_pixels
-from csteer.pictures.colours import as_hashed, as_rgb, bands
-from csteer.pictures.view import Size
+from csteer.items.regions import Size
+
+_BAND_PIXELS = 1 << 22
+
+
+def as_rgb(picture: Image.Image) -> Image.Image:
+    """A new picture. It is converted band by band, since each step would copy a huge one whole."""
+    picture.load()  # first, so that the decoder has freed its buffers before the copy is made
+    levels = _levels(picture) if is_deep(picture) else None
+    to_srgb = _to_srgb(picture)
+    shown = Image.new("RGB", picture.size)
+    for top, band in bands(picture):
+        if levels:
+            band = _in_8_bits(band, *levels)
+        if band.has_transparency_data:
+            band = Image.alpha_composite(Image.new("RGBA", band.size, "white"), band.convert("RGBA")).convert("RGB")
+        if to_srgb and band.mode == to_srgb.input_mode:
+            band = to_srgb.apply(band)
+        shown.paste(band.convert("RGB"), (0, top))
+    return shown
+
+
+def as_hashed(picture: Image.Image) -> Image.Image:
+    """The pixels behind a picture's id. Stored versions hold such ids, so deep pictures keep a fixed scale here."""
+    if not is_deep(picture):
+        return as_rgb(picture)
+    fixed = Image.new("L", picture.size)
+    for top, band in bands(picture):
+        values = np.nan_to_num(np.asarray(band))
+        values = (values.clip(0, 1) * 255).round() if picture.mode == "F" else values.clip(0, 65535) >> 8
+        fixed.paste(Image.fromarray(values.astype(np.uint8)), (0, top))
+    # Where that scale leaves only black and white, different pictures would share an id.
+    return as_rgb(picture if fixed.getcolors(2) else fixed)
+
+
+def bands(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Strips of whole rows, each with its first row's number."""
+    rows = max(1, _BAND_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        yield top, picture.crop((0, top, picture.width, min(top + rows, picture.height)))
+
+
+def is_deep(picture: Image.Image) -> bool:
+    """More than 8 bits a sample, which Pillow's `convert` would clip."""
+    return np.dtype(ImageMode.getmode(picture.mode).typestr).itemsize > 1
+
+
+def _levels(picture: Image.Image) -> tuple[float, float]:
+    """Black and white: the usual range that holds the values, or their own where that would show next to nothing."""
+    finite = (values[np.isfinite(values)] for values in (np.asarray(band) for _, band in bands(picture)))
+    ends = [float(end) for values in finite if values.size for end in (values.min(), values.max())]
+    least, most = min(ends, default=0), max(ends, default=0)
+    white = next((level for level in (1, 255, 65535) if most <= level), None)
+    if white and least >= 0 and (most > white / 16 or least == most):
+        return 0, white
+    return least, most if most > least else least + abs(least)
+
+
+def _in_8_bits(band: Image.Image, black: float, white: float) -> Image.Image:
+    shares = np.nan_to_num((np.asarray(band, dtype=float) - black) / (white - black))
+    return Image.fromarray((shares.clip(0, 1) * 256).clip(max=255).astype(np.uint8))
+
+
+def _to_srgb(picture: Image.Image) -> ImageCms.ImageCmsTransform | None:
+    if not (stored := picture.info.get("icc_profile")):
+        return None
+    try:
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(stored))
+        if "sRGB" in ImageCms.getProfileDescription(profile):
+            return None
+        mode = "CMYK" if picture.mode == "CMYK" else "RGB"
+        return ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, TypeError, ImageCms.PyCMSError):  # viewers ignore a broken profile too
+        return None
+
 
 PictureSource = Path | str | bytes | Image.Image
 
@@ -142,3 +218,43 @@ def _orientation(stored: Image.Image) -> int:
         return 1
     # The base method reads the header only, where PNG's own decodes every pixel.
     return Image.Image.getexif(stored).get(ExifTags.Base.Orientation, 1)
+
+
+def is_picture(path: Path | str) -> bool:
+    """One that is only named like a picture counts, so that it is refused by name and never passed over."""
+    kind = _kind(os.path.splitext(path)[1])
+    if kind.startswith("text/") or kind.endswith(("json", "xml")):  # label files, which are too many to open
+        return False
+    return kind.startswith("image/") or is_known_picture(Path(path))
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """A folder's pictures in natural order: 2.jpg comes before 10.jpg."""
+    try:
+        files = [file for file in folder.iterdir() if file.name[0] != "." and file.is_file() and is_picture(file)]
+    except OSError as error:
+        raise UserError(f"cannot read {folder}: {error.strerror}; check the path") from error
+    if not files:
+        raise UserError(f"{folder} holds no frames; give a folder of JPEG or PNG files, or a video file")
+    return sorted(files, key=_natural_order)
+
+
+def files_under(folder: Path) -> Iterator[str]:
+    """Every file but hidden ones, as text: a Path for each of 100,000 files would take seconds."""
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        folders[:] = [] if real in visited else sorted(name for name in folders if name[0] != ".")
+        if real not in visited:
+            yield from (f"{parent}/{name}" for name in sorted(files) if name[0] != ".")
+        visited.add(real)
+
+
+@cache
+def _kind(suffix: str) -> str:
+    return mimetypes.guess_type(f"file{suffix}", strict=False)[0] or ""
+
+
+def _natural_order(file: Path) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", file.stem.casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], file.name

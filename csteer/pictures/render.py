@@ -1,22 +1,87 @@
 """From an Item, or pictures in memory, to what the model is shown."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from PIL import Image
 
 from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Item
-from csteer.items.markers import cited_frames
-from csteer.items.regions import Region, label_regions
-from csteer.pictures.areas import area_of
-from csteer.pictures.canvas import canvas_size, check_cost
-from csteer.pictures.frames import choose_frames
+from csteer.items.markers import MARKER, cited_frames
+from csteer.items.regions import Box, Mask, Region, Size, label_regions
+from csteer.pictures.masks import OVERSHOOT, area_of, measure_mask
 from csteer.pictures.media import PictureSource, open_picture, picture_size
 from csteer.pictures.overlay import MarkStyle, draw_marks
-from csteer.pictures.region_checks import check_drawable
-from csteer.pictures.video import Clip, clip_of_pictures, open_clip
-from csteer.pictures.view import Area, SeenSize, Size, View
+from csteer.pictures.video import Clip, choose_frames, clip_of_pictures, open_clip
+from csteer.pictures.view import Area, SeenSize, View
+
+_LONG_SIDE = 2048  # larger pictures are reduced to this, unless the model sees more
+_AT_FULL_SIZE = 16  # more pictures than this share the pixels of so many
+_TINY = 1.5  # a picture that the model enlarges by more is enlarged before the digits are drawn
+_PIXEL_BYTES = 4  # as Pillow holds RGB
+
+
+def canvas_size(size: Size, seen: Size, enlarge: bool, pictures: int) -> Size:
+    """`seen` is the size at which the model sees it, and `pictures` how many the question has."""
+    long_side = _LONG_SIDE * min(1, math.sqrt(_AT_FULL_SIZE / pictures))
+    least, most = sorted((seen[0] / size[0], seen[1] / size[1]))
+    zoom = least if enlarge and least > _TINY else min(1, max(long_side / max(size), most))
+    # A strip that the model squashes need not keep all its length.
+    width, height = (min(side * zoom, max(2 * _LONG_SIDE, at_least)) for side, at_least in zip(size, seen, strict=True))
+    return max(1, round(width)), max(1, round(height))
+
+
+def check_cost(sizes: dict[int, Size], canvases: Sequence[Size], regions: Sequence[Region]) -> None:
+    """`sizes` has the shown pictures, by frame. A mask is decoded at its picture's size, one byte a pixel."""
+    masks = [sizes[region.frame] for region in regions if isinstance(region, Mask) and region.frame in sizes]
+    decoded = _PIXEL_BYTES * sum(map(math.prod, sizes.values())) + sum(map(math.prod, masks))
+    pixels, labels = list(map(math.prod, canvases)), len({region.label for region in regions})
+    limits.check_rendering(decoded, _PIXEL_BYTES * sum(pixels) + labels * max(pixels))
+
+
+def check_drawable(regions: Sequence[Region], sizes: Sequence[Size]) -> None:
+    """`sizes` has one entry for each image or frame."""
+    taken = set()
+    for region in regions:
+        with _naming(region):
+            if not (region.label and region.label.isascii() and MARKER.fullmatch(f"[{region.label}]")):
+                raise UserError("the label cannot be drawn; use up to 24 ASCII letters or digits, without brackets")
+            if not 0 <= region.frame < len(sizes):
+                raise UserError(f"there is no frame {region.frame}; `frame` counts from 0, here to {len(sizes) - 1}")
+            if (region.label, region.frame) in taken:
+                raise UserError("the label is used twice on one picture; give each region its own, or name its `frame`")
+            taken.add((region.label, region.frame))
+            check_geometry(region, sizes[region.frame])
+
+
+def check_geometry(region: Region, size: Size) -> None:
+    if isinstance(region, Mask):
+        measure_mask(region, size)
+        return
+    values = [region.x0, region.y0, region.x1, region.y1] if isinstance(region, Box) else [region.x, region.y]
+    name = f"the {type(region).__name__.lower()} ({', '.join(f'{value:g}' for value in values)})"
+    if not all(map(math.isfinite, values)):
+        raise UserError(f"{name} is not made of finite numbers; give pixels")
+    if isinstance(region, Box) and (region.x1 <= region.x0 or region.y1 <= region.y0):
+        raise UserError(f"{name} is inverted or empty; give x0, y0, x1, y1 (two corners, not a width and height)")
+    inside = all(-OVERSHOOT <= value <= side + OVERSHOOT for value, side in zip(values, size * 2, strict=False))
+    if not inside:
+        raise UserError(
+            f"{name} lies outside the {size[0]}x{size[1]} picture; give pixels of the picture as a viewer shows it"
+        )
+    if max(values) <= OVERSHOOT and any(0 < value < 1 for value in values):
+        raise UserError(f"{name} looks like fractions of the picture; multiply by its size, {size[0]}x{size[1]}")
+
+
+@contextmanager
+def _naming(region: Region) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        where = f" on frame {region.frame}" if region.frame else ""
+        raise UserError(f"region [{region.label}]{where}: {error}") from error
 
 
 def render(item: Item, style: MarkStyle, seen: SeenSize, frames: int = 16) -> View:

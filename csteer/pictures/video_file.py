@@ -15,7 +15,7 @@ from PIL.Image import Image, Transpose
 
 from csteer.errors import UserError
 from csteer.items.limits import check_clip_length, check_pixels
-from csteer.pictures.view import Size
+from csteer.items.regions import Size
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, numbered as in ITU-T H.273
 _WIDE_PRIMARIES = (9, 11, 12)  # BT.2020 and P3

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from PIL.Image import Image
 
-Size = tuple[int, int]  # width, height
+from csteer.items.regions import Size
+
 # The size at which a model sees a picture of a given size; the flag says that it is a video's frame.
 SeenSize = Callable[[Size, bool], Size]
 Fractions = tuple[float, float, float, float]  # x0, y0, x1, y1, as shares of a picture's width and height

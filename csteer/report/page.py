@@ -12,14 +12,32 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from csteer.champion import why_not_champion
 from csteer.items.item import Item
 from csteer.pictures.view import View
-from csteer.provenance import Provenance
-from csteer.report import glossary, plots
+from csteer.report import plots
+from csteer.vectors import Provenance
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
-from csteer.verdict.champion import why_not_champion
 from csteer.verdict.record import SweptCell, Verdict
+
+ARMS = {
+    "no-marks": "the picture without its numbered marks",
+    "baseline": "the model as it is, on the marked picture",
+    "steered": "the same model with these vectors",
+    "random": "control: random vectors of the same size in their place",
+    "prior": "control: no vectors, only a fixed lean towards common answers",
+    "reminder": "control: no vectors, only a sentence that asks to check each mark",
+}
+SITES = {
+    "query_markers": "where the question cites a mark, as in [2]",
+    "last_prompt": "just before the answer starts",
+    "answer_markers": "where the answer cites a mark",
+    "answer_all": "at every word of the answer",
+    "attention": "from a cited mark on, the model's attention is drawn to that region",
+}
+FORMS = {"markers": "cite a mark, such as [2]", "no-markers": "cite no mark"}
+
 
 EXAMPLES = 4  # of fixed answers, and of broken ones
 REWRITES = 8
@@ -50,7 +68,7 @@ def report_page(
         tested_on=_tested_on(verdict),
         verdict=verdict,
         provenance=provenance,
-        glossary=glossary,
+        glossary={"ARMS": ARMS, "FORMS": FORMS, "SITES": SITES},
         kinds=words.KINDS,
         headline=words.headline(verdict),
         objection=why_not_champion(verdict, provenance.design),

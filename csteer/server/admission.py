@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from csteer.answering.uploads import MAX_REQUEST_BYTES, TOO_LARGE
+from csteer.items.user_files import MAX_REQUEST_BYTES, TOO_LARGE
 from csteer.server.completions import error_response
 
 KEY_VARIABLE = "CSTEER_SERVE_KEY"

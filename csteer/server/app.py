@@ -10,13 +10,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
-from csteer.answering.reply import Reply
 from csteer.errors import UserError
 from csteer.server.admission import QUEUE, Admission
 from csteer.server.chat_request import read_chat_request
 from csteer.server.completions import Completion, as_event, error_body, error_response, json_response
 from csteer.server.scheduler import Event, Job, Scheduler
-from csteer.steered import SteeredModel
+from csteer.steered import Reply, SteeredModel
 
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; "

@@ -8,14 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, model_validator
 
-from csteer.answering.question import Question
-from csteer.answering.uploads import from_base64
-from csteer.datasets.own.user_json import parse_json
+from csteer.datasets.records import RegionForm
 from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.forms import Flag, Form, Number, Text, Whole
-from csteer.items.records import RegionForm
-from csteer.models.conversation import Turn
+from csteer.items.user_files import from_base64, parse_json
+from csteer.models.query import Turn
+from csteer.questions import Question
 
 MAX_VALUES = 1_000_000  # parsed JSON takes up to 25 times its size
 MAX_EARLIER_CHARACTERS = 200_000

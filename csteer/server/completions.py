@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import Response
 
-from csteer.answering.reply import Reply
+from csteer.steered import Reply
 
 _ERROR_CODES = {401: "invalid_api_key", 404: "not_found", 413: "request_too_large", 429: "rate_limit_exceeded"}
 

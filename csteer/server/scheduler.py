@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from csteer.answering.question import Question
-from csteer.answering.reply import Reply
 from csteer.errors import UserError
-from csteer.steered import SteeredModel
+from csteer.questions import Question
+from csteer.steered import Reply, SteeredModel
 
 BATCH = 16
 BATCH_TOKENS = 32_768  # no request joins a batch whose prompts are longer than this together

@@ -1,13 +1,12 @@
 """What a Plan makes worse, which a better total can hide."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from csteer.items.item import Item
-from csteer.verdict.arms import Outcome
-from csteer.verdict.coverage import form_of
-from csteer.verdict.parts import Paired
-from csteer.verdict.statistics import compare
+from csteer.verdict.arms import Outcome, scores_by_arm
+from csteer.verdict.record import GuardResult, form_of
+from csteer.verdict.statistics import Paired, compare, questions_to_rule_out
 from csteer.verdict.words import KINDS
 
 
@@ -59,3 +58,37 @@ def _category(item: Item) -> str:
 def _form(item: Item) -> str:
     has_markers = form_of("\n".join([item.question, *item.choices])) == "markers"
     return "that cite a marker" if has_markers else "that cite no marker"
+
+
+def guard_result(
+    outcomes: Sequence[Outcome],
+    clusters: Mapping[str, str],
+    margin: float,
+    steered: Set[str],
+    rough: Set[str],
+    dropped: int = 0,
+) -> GuardResult:
+    """`steered` are the Items that the version steers, and `rough` those that the judge can only score by words."""
+    scores = scores_by_arm(outcomes)
+    found = compare(scores.get("baseline", {}), scores.get("steered", {}), clusters)
+    before, after = ([o for o in outcomes if o.arm == arm and not o.log_probs] for arm in ("baseline", "steered"))
+    plain = {outcome.item: outcome.answer for outcome in before}
+    needs_judge = sum(outcome.item in rough and outcome.answer != plain[outcome.item] for outcome in after)
+    harms = rising_faults(before, after, clusters) if before else []
+    # Questions that are answered plain cannot get worse, however few they are.
+    interval = found.interval if steered else (0.0, 0.0)
+    is_ruled_out = interval[0] >= -margin
+    return GuardResult(
+        n=found.n,
+        baseline=found.before,
+        steered=found.after,
+        interval=interval,
+        result="no-effect-shown" if needs_judge and found.result == "helps" else found.result,
+        passed=is_ruled_out and not needs_judge and not harms,
+        margin=margin,
+        steered_questions=len(steered),
+        needed=None if is_ruled_out else questions_to_rule_out(found, margin),
+        needs_judge=needs_judge,
+        dropped=dropped,
+        harms=harms,
+    )

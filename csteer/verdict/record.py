@@ -1,14 +1,49 @@
 """`verdict.json`. A new field needs a default, so that stored verdicts still open."""
 
-# ruff: noqa: RUF009 (`optional` makes a field)
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
 
-from dataclasses import dataclass
-from typing import Literal
+import msgspec
 
-from csteer.items.item import Kind
+from csteer.items.item import Item, Kind
+from csteer.items.markers import MARKER
 from csteer.plan import Plan, Site
-from csteer.typed_json import JsonRecord, optional
-from csteer.verdict.coverage import Coverage
+
+Form = Literal["markers", "no-markers"]
+Coverage = dict[Kind, list[Form]]
+
+
+def form_of(text: str) -> Form:
+    """`text` is a question with its choices."""
+    return "markers" if MARKER.search(text) else "no-markers"
+
+
+def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int) -> Coverage:
+    """An Item with no marks is never steered, so it covers nothing.
+
+    Nor does a form on under `fewest` pictures, which would pass on the other form's evidence. Where no form has that
+    many, the whole Plan is thinly tested, and the gate sees to that.
+    """
+    pictures: dict[Kind, dict[Form, set[str]]] = {}
+    for item in items:
+        form, own = form_of("\n".join([item.question, *item.choices])), pictures.setdefault(item.kind, {})
+        if item.regions or item.marked or form == "markers":
+            own.setdefault(form, set()).add(clusters[item.id])
+    return {kind: sorted([form for form in own if len(own[form]) >= fewest] or own) for kind, own in pictures.items()}
+
+
+def coverage_of_predictions(predictions: Iterable[Mapping[str, Any]]) -> Coverage:
+    """For a verdict that does not record it. Of a question's choices, a prediction keeps only the right one."""
+    forms: dict[Kind, set[Form]] = {}
+    for line in (line for line in predictions if line["arm"] == "steered"):
+        if "log_probs" in line:
+            forms.setdefault("choices", set()).add(form_of(f"{line['question']}\n{line['truth']}"))
+        else:
+            forms.setdefault("open", set()).add(form_of(line["question"]))
+    return {kind: sorted(own) for kind, own in forms.items()}
+
 
 Result = Literal["helps", "hurts", "no-effect-shown"]
 Interval = tuple[float, float]  # 95%, of a difference in score
@@ -23,9 +58,9 @@ class ArmScore:
     interval: Interval
     won: int
     lost: int
-    empty: int | None = optional()  # these three count open answers
-    cut_off: int | None = optional()
-    repeating: int | None = optional()
+    empty: int | None = None  # these three count open answers
+    cut_off: int | None = None
+    repeating: int | None = None
 
     @property
     def faults(self) -> dict[str, int]:
@@ -39,11 +74,11 @@ class Part:
     n: int
     baseline: float
     steered: float
-    interval: Interval | None = optional()  # release 0.1.0 stored none of these
-    result: Result | None = optional()
-    pictures: int = optional(int)
-    needs_judge: int = optional(int)  # questions that the offline judge could only score by their words
-    harms: list[str] = optional(list)  # of a kind's Plan
+    interval: Interval | None = None  # release 0.1.0 stored none of these
+    result: Result | None = None
+    pictures: int = 0
+    needs_judge: int = 0  # questions that the offline judge could only score by their words
+    harms: list[str] = field(default_factory=list)  # of a kind's Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +124,7 @@ class Rival(Duel):
     """On the test questions that it can be asked."""
 
     cost: str
-    by_category: dict[str, Duel] = optional(dict)  # only where there are several
+    by_category: dict[str, Duel] = field(default_factory=dict)  # only where there are several
 
 
 @dataclass(frozen=True)
@@ -112,7 +147,7 @@ class PickedOnTest:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict(JsonRecord):
+class Verdict:
     result: Result
     n: int
     baseline: float
@@ -131,23 +166,23 @@ class Verdict(JsonRecord):
     unscored: int
     arms: dict[str, ArmScore]
     by_category: dict[str, Part]
-    by_kind: dict[Kind, Part] = optional(dict)  # an inherited Plan brings its own along
-    guards: dict[str, GuardResult] = optional(dict)
-    rivals: dict[str, Rival] = optional(dict)
-    referring: Referring | None = optional()
-    needs_judge: int = optional(int)
-    dropped_for: dict[str, int] = optional(dict)  # by what they share a picture with: sample, tuning or test
+    by_kind: dict[Kind, Part] = field(default_factory=dict)  # an inherited Plan brings its own along
+    guards: dict[str, GuardResult] = field(default_factory=dict)
+    rivals: dict[str, Rival] = field(default_factory=dict)
+    referring: Referring | None = None
+    needs_judge: int = 0
+    dropped_for: dict[str, int] = field(default_factory=dict)  # by what they share a picture with
     sweep: list[SweptCell]
     dataset: str = ""
     vectors: str = ""  # their digest
-    judge: str | None = optional()
-    picked_on_test: PickedOnTest | None = optional()
-    covers: Coverage = optional(dict)  # only such questions are steered for users
-    uncovered: int = optional(int)  # test questions left plain, since the version that was tested does not cover them
-    inherited: list[Kind] = optional(list)  # kinds whose Plan is an earlier version's
-    data_file: str = optional(str)  # the name of the dataset's file or folder
-    test_set: str = optional(str)  # a digest of the test questions
-    tuned_on: list[str] = optional(list)  # content ids of all that these Plans were chosen on
+    judge: str | None = None
+    picked_on_test: PickedOnTest | None = None
+    covers: Coverage = field(default_factory=dict)  # only such questions are steered for users
+    uncovered: int = 0  # test questions left plain, since the version that was tested does not cover them
+    inherited: list[Kind] = field(default_factory=list)  # kinds whose Plan is an earlier version's
+    data_file: str = ""  # the name of the dataset's file or folder
+    test_set: str = ""  # a digest of the test questions
+    tuned_on: list[str] = field(default_factory=list)  # content ids of all that these Plans were chosen on
 
     def part_for(self, kind: Kind) -> Part | None:
         """The verdict on one Plan. Release 0.1.0 pooled the kinds, and its offline grades are no evidence."""
@@ -157,3 +192,10 @@ class Verdict(JsonRecord):
             return None
         harms = [f"its score fell from {self.baseline:.1%} to {self.steered:.1%}"] if self.result == "hurts" else []
         return Part(self.n, self.baseline, self.steered, self.interval, self.result, self.pictures, harms=harms)
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return msgspec.convert(stored, cls)

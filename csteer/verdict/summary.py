@@ -6,13 +6,11 @@ from statistics import fmean
 
 from csteer.items.item import Item, Kind
 from csteer.verdict.arms import CONTROLS, Outcome, scores_by_arm
-from csteer.verdict.coverage import coverage_of
+from csteer.verdict.controls import referring
 from csteer.verdict.harm import FAULTY, falls, rising_faults
-from csteer.verdict.parts import Paired
-from csteer.verdict.record import ArmScore, Part, PickedOnTest, Verdict
-from csteer.verdict.referring import referring
+from csteer.verdict.record import ArmScore, Duel, Part, PickedOnTest, Rival, Verdict, coverage_of
 from csteer.verdict.split import Split
-from csteer.verdict.statistics import FEWEST_CHANGED, compare
+from csteer.verdict.statistics import FEWEST_CHANGED, Paired, compare
 from csteer.verdict.trial import Trial, by_kind
 
 
@@ -84,3 +82,16 @@ def _kind_part(kind: Kind, items: Sequence[Item], paired: Paired, answers: Seque
         before, after = ([outcome for outcome in answers if outcome.arm == arm] for arm in ("baseline", "steered"))
         harms += rising_faults(before, after, paired.clusters)
     return replace(paired.part(items), harms=harms)
+
+
+def rival_against(scores: Mapping[str, float], steered: Mapping[str, float], split: Split, cost: str) -> Rival:
+    paired = Paired(scores, steered, split.clusters)
+    whole = _duel(paired.part(split.test))
+    parts = paired.parts(split.test, lambda item: item.category)
+    by_category = {name: _duel(part) for name, part in parts.items() if part.n < whole.n}
+    return Rival(whole.n, whole.score, whole.steered, whole.interval, cost, by_category)
+
+
+def _duel(part: Part) -> Duel:
+    assert part.interval
+    return Duel(part.n, part.baseline, part.steered, part.interval)

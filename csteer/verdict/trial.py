@@ -7,9 +7,8 @@ from csteer.items.item import Item, Kind
 from csteer.models.query import ChoiceStyle
 from csteer.plan import Plan
 from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Arm, Ask, Outcome, main_arms
-from csteer.verdict.prior import with_prior
+from csteer.verdict.controls import with_moved_labels, with_prior
 from csteer.verdict.record import SweptCell
-from csteer.verdict.referring import with_moved_labels
 from csteer.verdict.split import Split
 from csteer.verdict.tuning import Grid, tune
 

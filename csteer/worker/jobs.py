@@ -14,14 +14,14 @@ from csteer.files import digest
 from csteer.items.item import Item
 from csteer.models.attention_maps import attention_on_picture
 from csteer.models.engine import Row
-from csteer.models.hardware import describe_hardware
+from csteer.models.loading import describe_hardware
 from csteer.models.query import Query, choice_answers
 from csteer.models.steering import Steering
+from csteer.pictures.crop import cut_out
 from csteer.pictures.render import render_pictures, view_key
 from csteer.plan import Plan
-from csteer.vectors import Weights
 from csteer.verdict.arms import Arm
-from csteer.verdict.crop import cut_out
+from csteer.weights import Weights
 from csteer.worker import fitting
 from csteer.worker.asker import Asker
 

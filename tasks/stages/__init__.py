@@ -4,9 +4,10 @@ from pathlib import Path
 
 from csteer.tasks.build import Build
 from csteer.tasks.stage import find_stage, stage_key
-from csteer.tasks.stages import evaluate, filter, rewrite, rollout, sample, score, vectorize
+from csteer.tasks.stages import evaluate, vectorize
+from csteer.tasks.stages.rollouts import FILTER, REWRITE, ROLLOUT, SAMPLE, SCORE
 
-STAGES = {module.STAGE.name: module.STAGE for module in (sample, rollout, score, filter, rewrite, vectorize, evaluate)}
+STAGES = {stage.name: stage for stage in (SAMPLE, ROLLOUT, SCORE, FILTER, REWRITE, vectorize.STAGE, evaluate.STAGE)}
 
 
 def finished_keys(build: Build) -> list[str] | None:

@@ -4,32 +4,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from csteer.answering.rule import Asked, steers_item
+from csteer.champion import with_inherited
+from csteer.datasets.records import read_items
 from csteer.errors import UserError
 from csteer.files import digest, read_jsonl, write_atomically, write_json, write_jsonl
 from csteer.items.item import Item, Kind, Rubric
 from csteer.items.markers import labels_in
-from csteer.items.records import read_items
 from csteer.judge import prompt_name
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
-from csteer.provenance import Fitted
-from csteer.tasks import needs
-from csteer.tasks.asking import asking, reminder_of, rough_items
+from csteer.questions import Asked, steers_item
+from csteer.tasks.asking import asking, gazes, reminder_of, rough_items
 from csteer.tasks.build import Build
-from csteer.tasks.gazes import gazes
 from csteer.tasks.guards import ask_guard, guard_items
 from csteer.tasks.progress import say
 from csteer.tasks.rivals import RivalRun, against_steering, run_crop, run_lora
 from csteer.tasks.shards import items_digest
-from csteer.tasks.stage import Counts, Inputs, Stage
+from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_items, needs_judge, needs_setting
 from csteer.tasks.stages.vectorize import paired
-from csteer.vectors import VectorSet
+from csteer.vectors import Fitted, VectorSet
 from csteer.verdict.arms import Outcome, steering_only
-from csteer.verdict.inheritance import with_inherited
+from csteer.verdict.controls import with_moved_labels
 from csteer.verdict.record import Verdict
-from csteer.verdict.referring import with_moved_labels
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
 from csteer.verdict.trial import Trial, pick_on_all, run_trial
@@ -186,14 +183,14 @@ def _guards(build: Build) -> Any:
 
 
 _NEEDS = (
-    needs.setting("seed"),
-    needs.MODEL,
-    needs.Need(("evaluate",), reminder_of, lambda _: ["reminder"]),
-    replace(needs.judge("judge", *map(prompt_name, get_args(Rubric))), value=_grader),
-    needs.setting("evaluate", but=("path", "size", "questions", "guards")),
-    needs.Need(("evaluate",), _guards),
-    needs.setting("name"),  # the report's title
-    needs.items("evaluate"),
+    needs_setting("seed"),
+    MODEL,
+    Need(("evaluate",), reminder_of, lambda _: ["reminder"]),
+    replace(needs_judge("judge", *map(prompt_name, get_args(Rubric))), value=_grader),
+    needs_setting("evaluate", but=("path", "size", "questions", "guards")),
+    Need(("evaluate",), _guards),
+    needs_setting("name"),  # the report's title
+    needs_items("evaluate"),
 )
 _INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
 STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=5)

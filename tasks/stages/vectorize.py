@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from csteer.datasets.records import read_items
 from csteer.designs import Pairing
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_jsonl, source_files
 from csteer.items.item import Item
-from csteer.items.records import read_items
 from csteer.pictures.identity import all_content_ids
-from csteer.provenance import Provenance
-from csteer.tasks import needs
 from csteer.tasks.build import Build
 from csteer.tasks.fit import fit
 from csteer.tasks.shards import JOBS, by_picture, in_shards
-from csteer.tasks.stage import Counts, Inputs, Stage
-from csteer.vectors import VectorSet, Weights
+from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_judge, needs_setting
+from csteer.vectors import Provenance, VectorSet
+from csteer.weights import Weights
 
 
 def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
@@ -82,11 +81,11 @@ def _mean_difference(
 
 
 _NEEDS = (
-    needs.setting("seed"),
-    needs.MODEL,
-    needs.Need(("model",), lambda build: build.config.model.id),  # the provenance names it, and the judges too
-    needs.judge("judge", "score"),
-    needs.judge("rewrite", "rewrite"),
-    needs.setting("vectorize"),
+    needs_setting("seed"),
+    MODEL,
+    Need(("model",), lambda build: build.config.model.id),  # the provenance names it, and the judges too
+    needs_judge("judge", "score"),
+    needs_judge("rewrite", "rewrite"),
+    needs_setting("vectorize"),
 )
 STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize, version=2)

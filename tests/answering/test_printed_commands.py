@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from csteer.champion import next_step
 from csteer.registry.versions import open_vectors
-from csteer.verdict.champion import next_step
 from tests.made_up_versions import make_version, picture
 from tests.shared_data import DATA, needs_data
 from tests.workspaces import Workspace

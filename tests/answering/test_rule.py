@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from csteer import Box, UserError
-from csteer.answering.rule import Asked, decide, steers_item
 from csteer.files import write_jsonl
 from csteer.items.item import Item
+from csteer.questions import Asked, decide, steers_item
 from csteer.registry.versions import read_version
-from csteer.verdict.coverage import coverage_of
+from csteer.verdict.record import coverage_of
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 CITING, NOT_CITING = "What is [1]?", "Which number is the cat?"

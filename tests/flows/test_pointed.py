@@ -13,11 +13,11 @@ from benchmarks.oracle import Oracle
 from csteer import Box
 from csteer.files import read_json, read_jsonl, write_jsonl
 from csteer.items.item import Item
+from csteer.pictures.crop import cut_out, lone_region
 from csteer.pictures.overlay import MarkStyle
 from csteer.prompts import load_prompts
 from csteer.registry.versions import open_vectors
 from csteer.tasks.build import Build
-from csteer.verdict.crop import cut_out, lone_region
 from csteer.worker.asker import Asker
 from tests.workspaces import sets, write_dataset
 

@@ -39,7 +39,7 @@ def test_a_fit_that_stops_early_shows_finished_bars_and_counts_with_units(built,
 
 @pytest.mark.parametrize("mistake", ["fitted", "vectorize.desing=fitted", "filter.max_score=0"])
 def test_a_mistake_is_one_line_without_a_traceback(built, client, tmp_path, monkeypatch, mistake):
-    monkeypatch.setattr("csteer.tasks.stages.filter.read_jsonl", lambda _: [])  # so that a task finds no Pairs
+    monkeypatch.setattr("csteer.tasks.stages.vectorize.read_jsonl", lambda _: [])  # so that a task finds no Pairs
     state = build_vectors(str(built.copy(tmp_path / "copy").root / "params.yaml"), [mistake], return_state=True)
     assert state.is_failed() and "\n" not in state.message and "--set" not in state.message
     assert "Traceback" not in logs(client, state)

@@ -14,8 +14,7 @@ from csteer.files import content_digest, read_json
 from csteer.flows.init import BACKUP
 from csteer.judge import Case
 from csteer.tasks.build import Build
-from csteer.tasks.prefixes import KeptPrefixes
-from csteer.tasks.shards import installed_libraries
+from csteer.tasks.shards import KeptPrefixes, installed_libraries
 from csteer.tasks.stage import run_stage
 from csteer.tasks.stages import STAGES
 from tests.judge_server import JudgeServer, default_reply, error, judged_by
@@ -125,7 +124,7 @@ def test_an_upgrade_keeps_finished_stages_and_reuses_no_shard_or_look(new_worksp
 
 
 def test_the_look_that_was_used_longest_ago_makes_room(tmp_path, monkeypatch):
-    monkeypatch.setattr("csteer.tasks.prefixes.MOST_BYTES", 2500)
+    monkeypatch.setattr("csteer.tasks.shards.MOST_BYTES", 2500)
     store = KeptPrefixes(tmp_path, "libraries")
     for key in "ab":
         store.set(key, bytes(1000))

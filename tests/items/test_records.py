@@ -5,9 +5,7 @@ import pytest
 from PIL import Image
 
 from csteer import Box, Mask, Point, UserError
-from csteer.files import content_digest
-from csteer.items.item import Item
-from csteer.items.records import (
+from csteer.datasets.records import (
     item_files,
     item_from_record,
     item_to_record,
@@ -15,6 +13,8 @@ from csteer.items.records import (
     region_from_record,
     write_items,
 )
+from csteer.files import content_digest
+from csteer.items.item import Item
 from csteer.items.regions import label_regions
 from csteer.pictures.identity import content_ids, side_key
 

@@ -7,8 +7,7 @@ import pytest
 
 from csteer.errors import UserError
 from csteer.models import fast, tree
-from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.context import Context
+from csteer.models.checkpoint import Context, inspect_checkpoint
 from csteer.models.engine import Row
 from csteer.models.settings import ModelSettings
 from tests.models.test_engine import DECOMPOSED, EVERYWHERE, SHORT, assert_parity, clip, image, picture, query, steer

@@ -1,8 +1,7 @@
 import pytest
 from PIL import Image
 
-from csteer.models.conversation import Turn
-from csteer.models.query import Query
+from csteer.models.query import Query, Turn
 from csteer.pictures.view import View
 from tests.conftest import FAMILIES
 

@@ -1,7 +1,7 @@
 import pytest
 
 from csteer.files import content_digest, digest
-from csteer.models.folder import folder_revision
+from csteer.models.checkpoint import folder_revision
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_a_revision_that_hashed_every_file_still_fits(folder):
 def test_weights_are_hashed_again_only_once_they_change(folder, monkeypatch):
     before, read = folder_revision(folder), []
     monkeypatch.setattr(
-        "csteer.models.folder.content_digest", lambda path: read.append(path.name) or content_digest(path)
+        "csteer.models.checkpoint.content_digest", lambda path: read.append(path.name) or content_digest(path)
     )
     assert folder_revision(folder) == before and "part-1.safetensors" not in read
     (folder / "part-1.safetensors").write_text("other")

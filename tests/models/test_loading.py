@@ -11,9 +11,8 @@ from transformers import AutoModelForImageTextToText
 from csteer.errors import UserError
 from csteer.models import proof
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.engine import Engine, Row
-from csteer.models.families.qwen3_vl import Qwen3VL
-from csteer.models.recent import RecentPrefixes
+from csteer.models.engine import Engine, RecentPrefixes, Row
+from csteer.models.families.qwen import Qwen3VL
 from csteer.models.settings import ModelSettings
 from tests.models.test_engine import EVERYWHERE, SHORT, assert_parity, image, query, steer
 

@@ -1,7 +1,7 @@
 import pytest
 
 from csteer import Point, UserError
-from csteer.pictures.frames import choose_frames
+from csteer.pictures.video import choose_frames
 
 
 def on(frames, label="1"):

@@ -5,7 +5,7 @@ from PIL import Image
 from csteer.items.item import Item
 from csteer.pictures.identity import content_ids, side_key
 from csteer.pictures.media import picture_id
-from csteer.provenance import group_id
+from csteer.vectors import group_id
 
 
 def picture(path, colour):

@@ -12,7 +12,7 @@ from csteer.pictures.media import open_picture
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
-from csteer.vectors import Weights
+from csteer.weights import Weights
 from csteer.worker import jobs
 from csteer.worker.asker import Asker
 

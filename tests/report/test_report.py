@@ -12,8 +12,7 @@ from PIL import Image
 
 from csteer.cli.common import print_verdict
 from csteer.pictures.view import View
-from csteer.report import glossary
-from csteer.report.page import report_page
+from csteer.report.page import ARMS, SITES, report_page
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome
 from tests.verdict.scripted import questions, scripted_verdict
@@ -61,7 +60,7 @@ def test_the_report_stands_alone_and_highlights_the_changes(page):
 
 def test_the_report_says_what_it_is_about_whether_to_ship_and_what_its_terms_mean(page, verdict):
     wanted = ["<b>pets</b>", date.today().isoformat(), "pets.jsonl", "Do not ship", "Showing 4 of 45 answers"]
-    wanted += [*(glossary.ARMS[arm] for arm in verdict.arms), glossary.SITES["query_markers"], "1 question<"]
+    wanted += [*(ARMS[arm] for arm in verdict.arms), SITES["query_markers"], "1 question<"]
     assert [text for text in wanted if text not in page] == []
     assert not re.search(r"\b1 (answers|questions)", page)
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import openai
 import pytest
 
-from csteer.answering.uploads import MAX_REQUEST_BYTES
+from csteer.items.user_files import MAX_REQUEST_BYTES
 from tests.made_up_versions import CITING, REGION_RECORDS, REGIONS, picture, user_message
 from tests.server.running import running
 from tests.servers import eventually

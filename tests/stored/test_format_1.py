@@ -14,7 +14,7 @@ from csteer.judge import open_judge
 from csteer.pictures.identity import content_ids
 from csteer.prompts import load_prompts
 from csteer.registry.versions import open_vectors
-from csteer.tasks.stages.score import cases_of
+from csteer.tasks.stages.rollouts import cases_of
 from tests.judge_server import JudgeServer
 from tests.servers import free_port, serving
 from tests.stored.record import JUDGE_PORT, QUESTION, REGIONS

@@ -6,15 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from csteer.champion import outcome_of, uncompared, why_no_stand_in, why_not_champion, with_inherited
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome
-from csteer.verdict.challenge import outcome_of, uncompared, why_no_stand_in
-from csteer.verdict.champion import why_not_champion
-from csteer.verdict.guards import guard_result
-from csteer.verdict.inheritance import with_inherited
-from csteer.verdict.parts import Paired
+from csteer.verdict.harm import guard_result
 from csteer.verdict.record import Verdict
 from csteer.verdict.split import Split
+from csteer.verdict.statistics import Paired
 from csteer.verdict.summary import summarize
 from csteer.verdict.trial import Trial
 from csteer.verdict.words import headline, remarks

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
+from csteer.champion import why_not_champion
 from csteer.verdict.arms import Outcome
-from csteer.verdict.champion import why_not_champion
-from csteer.verdict.guards import guard_result
+from csteer.verdict.harm import guard_result
 from csteer.verdict.words import guard_outcome
 from tests.verdict.scripted import questions, scripted_verdict
 

@@ -5,8 +5,8 @@ import pytest
 from csteer.report.page import report_page
 from csteer.verdict import words
 from csteer.verdict.record import Verdict
-from csteer.verdict.rivalry import rival_against
 from csteer.verdict.split import Split
+from csteer.verdict.summary import rival_against
 from tests.report.test_report import STORED
 from tests.verdict.scripted import number_of, questions, scripted_verdict
 

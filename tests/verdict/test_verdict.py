@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from csteer.champion import why_not_champion
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
 from csteer.errors import UserError
@@ -11,7 +12,6 @@ from csteer.items.item import Item
 from csteer.pictures.identity import all_content_ids, content_ids
 from csteer.plan import Edit
 from csteer.verdict.arms import BASELINE, Arm, Outcome, choose, scores_by_arm
-from csteer.verdict.champion import why_not_champion
 from csteer.verdict.harm import is_repeating
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare

@@ -12,16 +12,14 @@ import msgspec
 
 from csteer.datasets.own.labels import Labelled, Labels, Listing, Outline, spoken, turned
 from csteer.datasets.own.photos import SPECK, is_speck
-from csteer.datasets.own.user_files import read_text, tails
-from csteer.datasets.own.user_json import parse_json
-from csteer.datasets.problems import noting
 from csteer.datasets.request import Request
+from csteer.datasets.survey import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Numeral, Text, as_name, expecting, local_path
-from csteer.items.regions import Box, Mask
+from csteer.items.regions import Box, Mask, Size
+from csteer.items.user_files import parse_json, read_text, tails
 from csteer.pictures.masks import read_polygons
 from csteer.pictures.media import file_version, is_on_its_side, picture_size
-from csteer.pictures.view import Size
 
 _EXPORT = "export it as COCO instances (object detection), with a `bbox` or `segmentation` for each object"
 _OTHER_KINDS = {"segments_info": "panoptic segments", "caption": "captions", "keypoints": "keypoints"}

@@ -6,21 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from csteer.datasets.own.user_files import read_text
-from csteer.datasets.own.user_json import parse_json
-from csteer.datasets.problems import BadRecords, noting
+from csteer.datasets.records import ITEMS_FILE, item_from_record
 from csteer.datasets.request import Request, in_draw_order
+from csteer.datasets.survey import BadRecords, noting
 from csteer.errors import UserError
 from csteer.items.forms import as_name
 from csteer.items.item import Item
 from csteer.items.markers import labels_in
-from csteer.items.records import ITEMS_FILE, item_from_record
-from csteer.pictures.frames import check_cited
+from csteer.items.regions import Size
+from csteer.items.user_files import parse_json, read_text
 from csteer.pictures.media import picture_size
-from csteer.pictures.region_checks import check_drawable
-from csteer.pictures.render import frames_cited_by
-from csteer.pictures.video import open_clip
-from csteer.pictures.view import Size
+from csteer.pictures.render import check_drawable, frames_cited_by
+from csteer.pictures.video import check_cited, open_clip
 
 
 class _Line(NamedTuple):

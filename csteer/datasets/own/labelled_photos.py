@@ -8,14 +8,12 @@ from random import Random
 
 from csteer.datasets.own.coco_labels import CocoLabels
 from csteer.datasets.own.labels import Labels
-from csteer.datasets.own.marking import mark
 from csteer.datasets.own.photos import Photo, open_photo
-from csteer.datasets.own.questions import MAKERS, Marked
+from csteer.datasets.own.questions import MAKERS, Marked, mark
 from csteer.datasets.own.voc_labels import VocLabels
 from csteer.datasets.own.yolo_labels import YoloLabels, names_file
-from csteer.datasets.problems import BadRecords, noting
 from csteer.datasets.request import Request, in_draw_order
-from csteer.datasets.survey import USED, Survey
+from csteer.datasets.survey import USED, BadRecords, Survey, noting
 from csteer.errors import UserError
 from csteer.items.item import Item
 

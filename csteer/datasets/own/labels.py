@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from csteer.errors import UserError
-from csteer.items.regions import Box, Mask
-from csteer.pictures.view import Size
+from csteer.items.regions import Box, Mask, Size
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from pathlib import Path
 from unicodedata import normalize
 
 from csteer.datasets.own.labels import Labelled, Listing, Outline, scaled
-from csteer.datasets.problems import noting
-from csteer.items.records import check_declared_size
-from csteer.items.regions import Box, Mask
+from csteer.datasets.records import check_declared_size
+from csteer.datasets.survey import noting
+from csteer.items.regions import Box, Mask, Size
 from csteer.pictures.masks import OVERSHOOT, Bounds, clipped_polygon, measure_mask
 from csteer.pictures.media import is_on_its_side, picture_size
-from csteer.pictures.region_checks import check_geometry
-from csteer.pictures.view import Size
+from csteer.pictures.render import check_geometry
 
 SPECK = "under 2 pixels wide or high"  # COCO's own files hold slips of the mouse this small, whose masks are empty
 

@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from csteer.datasets.own.labels import Labelled, Labels, Listing, Outline, spoken, turned
-from csteer.datasets.own.user_files import file_id, read_bytes, tails
-from csteer.datasets.problems import noting
 from csteer.datasets.request import Request
+from csteer.datasets.survey import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Numeral
 from csteer.items.regions import Box
-from csteer.pictures.folders import files_under, is_picture
+from csteer.items.user_files import file_id, read_bytes, tails
+from csteer.pictures.media import files_under, is_picture
 
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
 _PICTURE_FOLDERS = ("JPEGImages", "images", "Images")

@@ -11,13 +11,13 @@ from pydantic import BeforeValidator
 from ruamel.yaml import YAML, YAMLError
 
 from csteer.datasets.own.labels import Labelled, Labels, Listing, Outline, spoken
-from csteer.datasets.own.user_files import file_id, read_text, tails
-from csteer.datasets.problems import noting
 from csteer.datasets.request import Request
+from csteer.datasets.survey import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Text, expecting, local_path
 from csteer.items.regions import Box
-from csteer.pictures.folders import files_under, is_picture
+from csteer.items.user_files import file_id, read_text, tails
+from csteer.pictures.media import files_under, is_picture
 
 _SPLITS = {"sample": ("train",), "evaluate": ("val", "test")}
 _NAME_FILES = ("classes.txt", "*.names", "labels/classes.txt", "images/classes.txt")

@@ -3,9 +3,15 @@
 import re
 from pathlib import Path
 
-from csteer.datasets.published.reading import Record, checked, choices_and_answer, read_file, read_records
-from csteer.datasets.published.source import Source
-from csteer.datasets.published.unpack import embedded_picture
+from csteer.datasets.published.source import (
+    Record,
+    Source,
+    checked,
+    choices_and_answer,
+    embedded_picture,
+    read_file,
+    read_records,
+)
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item

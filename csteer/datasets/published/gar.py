@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from csteer.datasets.published.reading import Record, choices_and_answer, read_records
+from csteer.datasets.published.source import Record, choices_and_answer, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.files import content_digest

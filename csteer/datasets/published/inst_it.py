@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from csteer.datasets.published.reading import Record, read_records
-from csteer.datasets.published.source import Source
+from csteer.datasets.published.source import Record, Source, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item, Modality

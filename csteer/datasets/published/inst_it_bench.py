@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from csteer.datasets.published.inst_it import media_folders, with_media
-from csteer.datasets.published.reading import Record, checked, choices_and_answer, read_records
-from csteer.datasets.published.source import Source
-from csteer.datasets.published.unpack import embedded_picture
+from csteer.datasets.published.source import Record, Source, checked, choices_and_answer, embedded_picture, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item, Modality

@@ -1,14 +1,54 @@
 """A published dataset's files: in a folder or on the Hugging Face hub, loose or in `<top folder>.zip`."""
 
-from collections.abc import Collection
+import hashlib
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
+from string import ascii_uppercase
+from typing import Any
 
+from PIL import Image, UnidentifiedImageError
 from rich.filesize import decimal
 
-from csteer.datasets.published.unpack import unzip
 from csteer.datasets.request import NeedsDownload, Request
 from csteer.errors import UserError
+from csteer.files import digest, kept_file, read_json, read_jsonl
+
+
+def embedded_picture(cell: dict[str, Any], scratch: Path, where: str) -> Path:
+    """The file for a picture that a parquet table holds."""
+    content = cell["bytes"] or b""
+    try:
+        suffix = str(Image.open(io.BytesIO(content)).format).lower()
+    except UnidentifiedImageError as error:
+        raise UserError(f"{where}: the embedded picture is unreadable; fetch the dataset again") from error
+    path = scratch / "unpacked" / f"{hashlib.sha256(content).hexdigest()[:20]}.{suffix}"
+    return kept_file(path, lambda: content)
+
+
+def unzip(archive: Path, names: Iterable[str], scratch: Path) -> dict[str, Path]:
+    """Unpacks those of the names that the archive has. One that ends in `/` is a folder of files."""
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            members = defaultdict(list)
+            for member in packed.infolist():
+                if not member.is_dir():
+                    members[member.filename].append(member)
+                    members[f"{PurePosixPath(member.filename).parent}/"].append(member)
+            return {name: _unpack(packed, name, members[name], scratch) for name in names if name in members}
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{archive} is damaged ({error}); fetch it again") from error
+
+
+def _unpack(packed: zipfile.ZipFile, name: str, members: list[zipfile.ZipInfo], scratch: Path) -> Path:
+    folder = scratch / "unpacked" / digest(sorted((each.filename, each.CRC, each.file_size) for each in members))
+    for member in members:
+        kept_file(folder / PurePosixPath(member.filename).name, partial(packed.read, member))
+    return folder if name.endswith("/") else folder / PurePosixPath(name).name
 
 
 @dataclass(frozen=True)
@@ -98,3 +138,55 @@ class Source:
 
 def _some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+Record = dict[str, Any]
+
+
+def read_file(path: Path) -> Any:
+    """What a JSON or JSON Lines file holds."""
+    try:
+        return read_jsonl(path) if path.suffix == ".jsonl" else read_json(path)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}); mend it or fetch it again") from error
+
+
+def read_records(path: Path, fields: Iterable[str]) -> list[Record]:
+    return checked(_read_parquet(path) if path.suffix == ".parquet" else read_file(path), fields, path)
+
+
+def checked(records: Any, fields: Iterable[str], path: Path) -> list[Record]:
+    """`records` as they are, if they are a list of objects that all have the `fields`."""
+    needed = list(fields)
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise UserError(f"{path} should hold records with {', '.join(needed)}; check that it is the right file")
+    for index, record in enumerate(records):
+        if absent := [field for field in needed if field not in record]:
+            raise UserError(f"record {index} of {path} has no {', '.join(absent)}; check that it is the right file")
+    return records
+
+
+def letter_index(letter: Any, count: int, where: str) -> int:
+    """The place of an answer key such as `B` or `(B)` among `count` choices."""
+    letters = list(ascii_uppercase[:count])
+    bare = str(letter).strip("() ")
+    if bare not in letters:
+        raise UserError(f"{where}: the answer {letter!r} is none of {', '.join(letters)}; use a file with choice keys")
+    return letters.index(bare)
+
+
+def choices_and_answer(texts: Sequence[str], letter: Any, where: str) -> tuple[tuple[str, ...], str]:
+    # An Item names its answer by text, so a text that is offered twice becomes one choice.
+    return tuple(dict.fromkeys(texts)), texts[letter_index(letter, len(texts), where)]
+
+
+def _read_parquet(path: Path) -> list[Record]:
+    import pyarrow  # slow to import, and most datasets never need it
+    from pyarrow import parquet
+
+    try:
+        return parquet.read_table(path).to_pylist()
+    except (OSError, pyarrow.ArrowInvalid) as error:
+        raise UserError(f"cannot read {path} as parquet ({error}); fetch it again") from error

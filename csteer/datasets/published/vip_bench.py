@@ -6,8 +6,7 @@ from pathlib import Path
 
 from PIL.ImageColor import colormap
 
-from csteer.datasets.published.reading import checked, read_file, read_records
-from csteer.datasets.published.source import Source
+from csteer.datasets.published.source import Source, checked, read_file, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item

@@ -7,8 +7,7 @@ from csteer.items.item import Rubric
 from csteer.judge.offline.agreement import PASS_MARK, closest_reference
 from csteer.judge.offline.correction import correct
 from csteer.judge.offline.short_answers import ShortTruth, grade_short, short_truth
-from csteer.judge.rubrics import TRUE_OR_FALSE
-from csteer.judge.types import Case, Grade, Rewrite, Tick, no_tick
+from csteer.judge.types import TRUE_OR_FALSE, Case, Grade, Rewrite, Tick, no_tick
 
 
 class OfflineJudge:

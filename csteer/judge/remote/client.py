@@ -4,17 +4,105 @@ import json
 import os
 import re
 import threading
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
+from urllib.parse import quote
 
 import openai
+import tenacity
 
 from csteer.errors import UserError
-from csteer.judge.remote.backoff import is_transient, retrying
-from csteer.judge.remote.dialect import Dialect, Schema
-from csteer.judge.remote.redaction import redact
 from csteer.judge.remote.replies import Failure, Reply, read_completion
 from csteer.judge.settings import JudgeSettings
+
+
+def redact(text: str, *secrets: str) -> str:
+    for secret in filter(None, secrets):
+        in_json = json.dumps(secret)[1:-1]
+        for spelling in (in_json.replace("/", r"\/"), in_json, quote(secret, safe=""), secret):
+            text = text.replace(spelling, "***")
+    return text
+
+
+LONGEST_PAUSE = 300.0
+_growing_pause = tenacity.wait_exponential(max=60) + tenacity.wait_random(0, 1)
+
+
+class Stopped(Exception):
+    """The caller no longer wants the reply."""
+
+
+def is_transient(error: BaseException) -> bool:
+    if isinstance(error, openai.APIStatusError):
+        return error.status_code in (408, 409, 429) or error.status_code >= 500
+    return isinstance(error, openai.APIConnectionError)
+
+
+def retrying(retries: int, stop: threading.Event) -> tenacity.Retrying:
+    """The client's own retries would sleep and send on after Ctrl-C; these end when `stop` is set."""
+
+    def sleep(seconds: float) -> None:
+        if stop.wait(seconds):
+            raise Stopped
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_transient),
+        stop=tenacity.stop_after_attempt(retries + 1),
+        wait=_pause,
+        sleep=sleep,
+        reraise=True,
+    )
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.response.headers.get("retry-after", "") if isinstance(error, openai.APIStatusError) else ""
+    if re.fullmatch(r"\d+(\.\d+)?", asked):
+        return min(float(asked), LONGEST_PAUSE)
+    if date := parsedate_tz(asked):
+        return min(max(mktime_tz(date) - time.time(), 0), LONGEST_PAUSE)
+    return _growing_pause(state)
+
+
+Schema = Mapping[str, Any]
+
+_NAMED_BY = {
+    "max_tokens": re.compile("max_tokens"),
+    "temperature": re.compile("temperature"),
+    "response_format": re.compile("response_format|json_schema|response_schema"),
+}
+# A complaint about length often names max_tokens, and another spelling would not mend it.
+_ABOUT_LENGTH = re.compile(r"context[ _](?:length|size|window)|too (?:large|long)|exceed|less than|at most", re.I)
+
+
+class Dialect:
+    def __init__(self, max_tokens: int) -> None:
+        self._max_tokens = max_tokens
+        self._refused: set[str] = set()
+
+    def options(self, schema: Schema | None) -> dict[str, Any]:
+        # max_tokens comes first because some servers accept its newer name and ignore it.
+        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        options: dict[str, Any] = {limit: self._max_tokens}
+        if "temperature" not in self._refused:
+            options["temperature"] = 0
+        if schema and "response_format" not in self._refused:
+            described = {"name": "reply", "strict": True, "schema": schema}
+            options["response_format"] = {"type": "json_schema", "json_schema": described}
+        return options
+
+    def learn(self, sent: Mapping[str, Any], complaint: str) -> bool:
+        """Gives up a sent field that the complaint names, for good. False where it names none."""
+        if not _ABOUT_LENGTH.search(complaint):
+            for field, pattern in _NAMED_BY.items():
+                if field in sent and pattern.search(complaint):
+                    self._refused.add(field)
+                    return True
+        return False
+
 
 Content = str | list[dict[str, Any]]  # of the one user message
 CHECK_RETRIES = 2

@@ -1,9 +1,7 @@
 from csteer.models.families.family import Family
-from csteer.models.families.generic import Generic
+from csteer.models.families.generic import Generic, LlavaOneVision
 from csteer.models.families.internvl import InternVL
-from csteer.models.families.llava_onevision import LlavaOneVision
-from csteer.models.families.qwen2_5_vl import Qwen25VL
-from csteer.models.families.qwen3_vl import Qwen3VL, Qwen35
+from csteer.models.families.qwen import Qwen3VL, Qwen25VL, Qwen35
 from csteer.models.families.smolvlm import SmolVLM, SmolVLM2
 from csteer.models.settings import ModelSettings
 

@@ -8,8 +8,9 @@ from typing import Any
 from PIL.Image import Image
 
 from csteer.errors import UserError
+from csteer.items.regions import Size
 from csteer.models.query import ChoiceStyle
-from csteer.pictures.view import Fractions, Size, View
+from csteer.pictures.view import Fractions, View
 
 NO_ADAPTER = "the rival `lora` needs the fast engine, which this model lacks; take it out of evaluate.rivals"
 NO_LAYOUT = (

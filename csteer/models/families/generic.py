@@ -3,8 +3,9 @@ from typing import Any
 
 from PIL import Image
 
+from csteer.items.regions import Size
 from csteer.models.families.family import Family
-from csteer.pictures.view import Size, View
+from csteer.pictures.view import View
 
 IMAGE_PIXELS, FRAME_PIXELS = 1024 * 1024, 640 * 480
 SEEN_SIDE = 448  # a processor may reduce a picture to about this, so marks are drawn to be legible there
@@ -38,3 +39,10 @@ class Generic(Family):
 def _scaled(size: Size, scale: float) -> Size:
     """Never larger."""
     return size if scale >= 1 else (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
+
+
+class LlavaOneVision(Generic):
+    """Its processor cuts as many tiles as a picture's size asks for, so bounding the picture bounds the tokens."""
+
+    has_fast_engine = True
+    has_video_format = True

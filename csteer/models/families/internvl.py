@@ -2,8 +2,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from csteer.items.regions import Size
 from csteer.models.families.family import Cells, Family, tiled
-from csteer.pictures.view import Size, View
+from csteer.pictures.view import View
 
 TILE, MOST_TILES = 448, 12
 

@@ -3,8 +3,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from csteer.items.regions import Size
 from csteer.models.families.family import Cells, Family, tiled
-from csteer.pictures.view import Size
 
 TILE = 512
 

@@ -7,9 +7,8 @@ from PIL import Image
 
 from csteer import Box, Mask, UserError
 from csteer.datasets.own.labelled_photos import load_coco as load
-from csteer.datasets.problems import BadRecords
 from csteer.datasets.request import Request
-from csteer.datasets.survey import Survey
+from csteer.datasets.survey import BadRecords, Survey
 from csteer.pictures.masks import measure_mask
 from csteer.pictures.media import picture_size
 

@@ -7,9 +7,8 @@ from PIL import Image
 
 from csteer import Box, Point, UserError
 from csteer.datasets.own.jsonl import load
-from csteer.datasets.problems import BadRecords
 from csteer.datasets.request import Request, in_draw_order
-from csteer.datasets.survey import Survey
+from csteer.datasets.survey import BadRecords, Survey
 
 RECORD = {
     "id": "a",

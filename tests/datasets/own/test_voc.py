@@ -2,9 +2,8 @@ import pytest
 
 from csteer import UserError
 from csteer.datasets import load_items
-from csteer.datasets.problems import BadRecords
 from csteer.datasets.request import Request
-from csteer.datasets.survey import Survey
+from csteer.datasets.survey import BadRecords, Survey
 from tests.datasets.own.test_yolo import OBJECTS, objects, write
 
 

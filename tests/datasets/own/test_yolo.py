@@ -3,9 +3,8 @@ from PIL import Image
 
 from csteer import Box, UserError
 from csteer.datasets import data_paths, load_items
-from csteer.datasets.problems import BadRecords
 from csteer.datasets.request import Request
-from csteer.datasets.survey import Survey
+from csteer.datasets.survey import BadRecords, Survey
 from csteer.pictures.masks import measure_mask
 
 LINES = "0 0.175 0.25 0.3 0.4\n1 0.8 0.8 0.1 0.2\n"

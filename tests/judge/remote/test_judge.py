@@ -8,7 +8,7 @@ import pytest
 from csteer.errors import UserError
 from csteer.items.item import Rubric
 from csteer.judge import prompt_name
-from csteer.judge.remote.backoff import LONGEST_PAUSE, Stopped, retrying
+from csteer.judge.remote.client import LONGEST_PAUSE, Stopped, retrying
 from csteer.prompts import load_prompts
 from tests import judge_fixtures
 from tests.judge_fixtures import cases, scores

@@ -1,0 +1,1 @@
+"""`csteer label`: an answer for every box of a data set, and a page to review the doubtful ones."""

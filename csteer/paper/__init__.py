@@ -1,0 +1,1 @@
+"""What serves only the paper's tables: ablations, benchmarks, and the benchmarks' own scoring."""
