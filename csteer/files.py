@@ -1,15 +1,23 @@
-"""Hashing, atomic writing, and scratch files that show when they are damaged."""
+"""Hashes of values, files and code, atomic writing, and scratch files that show when they are damaged."""
 
 import hashlib
 import json
 import os
+import re
 import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import is_dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+
+from csteer.errors import UserError
+
+PACKAGE = Path(__file__).parent
+DATA_SUFFIXES = (".txt", ".json", ".html", ".css", ".js")  # of the files that csteer's code reads from beside itself
 
 
 def digest(value: Any) -> str:
@@ -37,16 +45,74 @@ def _file_digest(path: Path, *_version: int) -> str:
 
 def source_files() -> list[Path]:
     """csteer's own. In a checkout, flows, tasks and registry are links, which `rglob` alone would not follow."""
-    package = Path(__file__).parent
-    return [*package.glob("*.py"), *(file for folder in package.iterdir() for file in folder.rglob("*.py"))]
+    return [*PACKAGE.glob("*.py"), *(file for folder in PACKAGE.iterdir() for file in folder.rglob("*.py"))]
+
+
+@cache
+def code_digest(module: str) -> str:
+    """A hash of one of csteer's modules, of those that it imports however indirectly, and of the data beside them.
+
+    It reads the files and imports nothing. Key by it whatever that code makes and keeps.
+    """
+    sources: dict[Path, str] = {}
+    waiting = [module]
+    while waiting:
+        if (file := _source_of(waiting.pop())) not in sources:
+            sources[file] = file.read_text(encoding="utf-8")
+            waiting += _imported(sources[file])
+    beside = [file for folder in {file.parent for file in sources} for file in folder.iterdir()]
+    sources |= {file: file.read_text(encoding="utf-8") for file in beside if file.suffix in DATA_SUFFIXES}
+    return digest(sorted(sources.values()))
+
+
+def _imported(source: str) -> list[str]:
+    """Dotted names, of modules or of things in them. Parsing the source would take ten times as long."""
+    names = re.findall(r"\n *import (csteer[\w.]*)", f"\n{source}")
+    for module, members in re.findall(r"from (csteer[\w.]*) import (\([^)]*\)|.*)", source):
+        names += [f"{module}.{member}" for member in re.findall(r"\w+", members)]
+    return names
+
+
+@cache
+def _source_of(name: str) -> Path:
+    """The module of that name or, failing that, the one that holds it."""
+    path = PACKAGE.joinpath(*name.split(".")[1:])
+    found = [file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()]
+    return found[0] if found else _source_of(name.rpartition(".")[0])
+
+
+def check_writable(path: Path) -> None:
+    """Refuses a path that cannot hold a result. Call it before the work, for a path that the user named."""
+    if not path.exists():
+        return
+    streams = [stream for stream in ("/dev/stdout", "/dev/stderr") if os.path.exists(stream)]
+    if not path.is_file() or any(map(path.samefile, streams)):
+        raise UserError(f"{path} is a folder, a device or a stream; name an ordinary file")
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise UserError(f"{path} is read-only; allow writing to it, or name another file")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """The file is never there in part. It keeps its links, its mode and its owner."""
+    check_writable(path)
+    _replace(Path(os.path.realpath(path)), content, path.stat() if path.exists() else None)
+
+
+def _replace(path: Path, content: bytes, old: os.stat_result | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        if old:
+            partial.touch(0o600)
+            with suppress(PermissionError):  # only root may give a file away
+                os.chown(partial, -1, old.st_gid)
+                os.chown(partial, old.st_uid, -1)
+            partial.chmod(stat.S_IMODE(old.st_mode))
         partial.write_bytes(content)
-        os.replace(partial, path)
+        if old and old.st_nlink > 1:  # a rename would part it from its other names
+            shutil.copyfile(partial, path)
+        else:
+            os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -69,7 +135,7 @@ def copy_whole(source: Path, target: Path) -> None:
 
 
 def write_checked(path: Path, content: bytes) -> None:
-    write_atomically(path, _checksum(path, content) + content)
+    _replace(path, _checksum(path, content) + content)
 
 
 def read_checked(path: Path) -> bytes | None:
@@ -90,7 +156,7 @@ def kept_file(path: Path, make: Callable[[], bytes]) -> Path:
     """Makes the file unless it is there whole. Others read it as it is, so its hash lies beside it."""
     note = path.with_name(f".{path.name}.hash")
     if not path.exists() or read_checked(note) != content_digest(path).encode():
-        write_atomically(path, make())
+        _replace(path, make())
         write_checked(note, content_digest(path).encode())
     return path
 

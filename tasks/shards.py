@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from csteer.datasets.records import item_to_record
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, read_checked, write_checked
+from csteer.files import code_digest, content_digest, digest, read_checked, write_checked
 from csteer.items.item import Item
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
@@ -47,7 +47,6 @@ class KeptPrefixes:
         return self.folder / f"{digest([key, self.made_by])}.prefix"
 
 
-METHOD_VERSION = 1  # raise it when the same job would give another result: new marks, prompts or arithmetic
 SHARD_PICTURES = 8
 LIBRARIES = ("csteer", "torch", "torchvision", "transformers", "peft", "tokenizers", "pillow", "av", "numpy")
 
@@ -75,7 +74,7 @@ class Setup:
 
     def identity(self) -> list[Any]:
         """The revision stands for the model, so that a folder may move."""
-        return [METHOD_VERSION, replace(self.model, id="", device=""), self.marks, self.prompts]
+        return [replace(self.model, id="", device=""), self.marks, self.prompts]
 
 
 @dataclass(frozen=True)
@@ -84,11 +83,12 @@ class Job:
     setup: Setup
     items: Sequence[Item]
     arguments: Mapping[str, Any]
+    code: str = field(default_factory=lambda: code_digest(__name__))  # this module imports the jobs
 
     @property
     def key(self) -> str:
         """With the libraries, so that no stage mixes two versions' shards. A finished stage outlives an upgrade."""
-        how = [self.setup.identity(), self.setup.libraries]
+        how = [self.setup.identity(), self.setup.libraries, self.code]
         return digest([self.function, how, items_digest(self.items), self.arguments])
 
     def run(self, prefixes: Path | None) -> bytes:
@@ -98,6 +98,8 @@ class Job:
         from csteer.worker.asker import Asker
 
         _check_libraries(self.setup.libraries)
+        if self.code != code_digest(__name__):
+            raise UserError("a worker has other code of csteer's than this machine; install the same on both")
         store = KeptPrefixes(prefixes, digest(self.setup.libraries)) if prefixes else None
         asker = Asker(_engine(self.setup.model, store), self.setup.marks, self.setup.prompts)
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from csteer.datasets.request import Role
-from csteer.files import content_digest, copy_whole, digest, read_json, write_json
+from csteer.files import code_digest, content_digest, copy_whole, digest, read_json, write_json
 from csteer.models.query import QUERY_PROMPTS
 from csteer.tasks.build import Build
 from csteer.tasks.shards import items_digest
@@ -62,7 +62,6 @@ class Stage:
     inputs: tuple[str, ...]
     needs: tuple[Need, ...]  # all else that the output depends on
     run: Callable[[Build, Inputs, Path], Counts]
-    version: int = 1
 
     @property
     def output(self) -> str:
@@ -108,7 +107,7 @@ class Finished:
 
 def stage_key(stage: Stage, build: Build, inputs: Inputs) -> str:
     read = {name: content_digest(inputs[name]) for name in stage.inputs}
-    return f"{stage.name}-{digest([stage.version, stage.settings(build), read])}"
+    return f"{stage.name}-{digest([code_digest(stage.run.__module__), stage.settings(build), read])}"
 
 
 def find_stage(stage: Stage, build: Build, key: str) -> Finished | None:

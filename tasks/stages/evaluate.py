@@ -193,4 +193,4 @@ _NEEDS = (
     needs_items("evaluate"),
 )
 _INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
-STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate, version=5)
+STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate)

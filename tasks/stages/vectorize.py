@@ -88,4 +88,4 @@ _NEEDS = (
     needs_judge("rewrite", "rewrite"),
     needs_setting("vectorize"),
 )
-STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize, version=2)
+STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize)

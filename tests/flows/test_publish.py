@@ -6,7 +6,7 @@ from csteer.errors import UserError
 from csteer.flows.pipeline_file import checked_pipeline
 from csteer.flows.publish import _place
 from csteer.tasks.build import Build
-from csteer.tasks.stage import Counts, Stage, run_stage
+from csteer.tasks.stage import Counts, Need, Stage, run_stage
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def publish(tmp_path):
                 (output / name).write_text(name)
             return Counts(1)
 
-        stage = Stage("evaluate", "files", (), (), write, version=len(names))
+        stage = Stage("evaluate", "files", (), (Need((), lambda _: names),), write)
         _place(run_stage(stage, build, {}), tmp_path / "data", with_stamp=True)
         return tmp_path / "data/evaluation"
 
