@@ -1,8 +1,7 @@
-"""`verdict.json`. A new field needs a default, so that stored verdicts still open."""
+"""`verdict.json`. A field is left out while it has its default, which a new one needs so that stored verdicts open."""
 
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from typing import Any, Literal, Self
 
 import msgspec
@@ -183,6 +182,7 @@ class Verdict:
     data_file: str = ""  # the name of the dataset's file or folder
     test_set: str = ""  # a digest of the test questions
     tuned_on: list[str] = field(default_factory=list)  # content ids of all that these Plans were chosen on
+    temperature: float = 1.0  # divides the steered scores of choices before the softmax; fitted on dev
 
     def part_for(self, kind: Kind) -> Part | None:
         """The verdict on one Plan. Release 0.1.0 pooled the kinds, and its offline grades are no evidence."""
@@ -194,8 +194,17 @@ class Verdict:
         return Part(self.n, self.baseline, self.steered, self.interval, self.result, self.pictures, harms=harms)
 
     def to_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps(asdict(self)))
+        return dict(_as_json(self))
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return msgspec.convert(stored, cls)
+
+
+def _as_json(value: Any) -> Any:
+    if is_dataclass(value):
+        defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(value)}
+        value = {name: part for name, part in vars(value).items() if part != defaults[name]}
+    if isinstance(value, dict):
+        return {key: _as_json(part) for key, part in value.items()}
+    return [_as_json(part) for part in value] if isinstance(value, list | tuple) else value
