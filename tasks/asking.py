@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from csteer.items.item import Item
 from csteer.judge import Case, Grade
-from csteer.judge.offline.judge import can_grade
+from csteer.judge.offline import can_grade
 from csteer.plan import Plan
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, Job, by_picture, in_shards

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from csteer.judge.offline.judge import OfflineJudge
+from csteer.judge.offline import OfflineJudge, can_grade
+from csteer.judge.offline.names import class_named
 from csteer.judge.settings import JudgeSettings
 from csteer.judge.types import Case, Grade, Judge, Rewrite, prompt_name, raise_if_too_many_failed
 from csteer.prompts import Prompts
@@ -12,7 +13,10 @@ __all__ = [
     "Grade",
     "Judge",
     "JudgeSettings",
+    "OfflineJudge",
     "Rewrite",
+    "can_grade",
+    "class_named",
     "open_judge",
     "prompt_name",
     "raise_if_too_many_failed",

@@ -30,6 +30,7 @@ class Case:
     truth: str
     answer: str
     rubric: Rubric = "score"
+    names: tuple[str, ...] = ()  # the data set's classes, where it has any
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Grade:
     score: float | None  # 0 to 1; None where the judge failed
     reason: str = ""  # why it failed
     raw: str = ""  # the judge's reply
+    rough: bool = False  # scored only by shared words, which is no evidence that an answer is right
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from csteer.items.item import Item
 from csteer.items.regions import Point
 from csteer.judge import Case
-from csteer.judge.offline.judge import OfflineJudge, can_grade
+from csteer.judge.offline import OfflineJudge, can_grade
 from csteer.plan import Edit
 from csteer.verdict.arms import Outcome
 from csteer.verdict.split import Split

@@ -1,156 +1,151 @@
-"""Whether an answer gives a name: a thing, a quality such as a colour or a count, or both."""
+"""Cuts text into comparable words, and finds which of a list of names it gives."""
 
 import re
-from collections.abc import Collection, Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, lru_cache
 from itertools import groupby
+from pathlib import Path
 
-from csteer.judge.offline.clauses import COPULAS, JOINS, LINKS, RELATIONS, Clause, content, is_marker, read_clauses
-from csteer.judge.offline.lexicon import OPPOSITES, THINGS, is_a, is_quality, meanings, same_family
+from csteer.items.markers import MARKER
 
-# Nouns for the picture, the mark or the talk itself: "a close-up of a cat" names a cat.
-_FRAMES = frozenset(
-    meanings(
-        "closeup view shot snapshot photograph portrait depiction scene setting room example instance breed species "
-        "variety bounding outline arrow annotation question moment bit glance guess description analysis course"
-    )
+# In Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese each character counts as a word.
+_UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+_BREAKS = r",./;:!?\n\u3001\u3002"
+_SILENT = r"\s\-_*#`'\"()\[\]\u2010-\u2027"
+_WORD = re.compile(
+    rf"{MARKER.pattern}|(?<![\w.])[-.]?\d+(?:[-.,:/]\d+)*(?!\w)|[{_UNSPACED}{_BREAKS}]"
+    rf"|[^{_SILENT}{_BREAKS}{_UNSPACED}]+(?:'\w+)?"
 )
-_OPENS_A_CLAUSE = frozenset(["it", "this", "that", "there", "the", "i", "we", "you"])
-_ELSEWHERE = (RELATIONS - {"left", "right", "front"}) | {"hold", "wear"}
+_COUNTS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6}
+_NUMBERS = {word: count for count, word in enumerate(f"{_COUNTS} seventeen eighteen nineteen".split())}
+_NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), start=2)} | _SCALES
+
+ARTICLES = frozenset(["a", "an", "the"])
+# "No cat" names no cat, and "I can see" no can.
+_NAME_NOTHING = frozenset(["no", "not", "never", "nor", "neither", "without", "i", "we", "you"])
+_JOINS = frozenset([",", "/", "and"])
+_LONGEST_SYNONYM = 3  # words
+
+
+def words_of(text: str) -> list[str]:
+    """Words, markers and punctuation, in small letters and with numbers in digits."""
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+    words = []
+    for are_numbers, run in groupby((found[0] for found in _WORD.finditer(plain)), _NUMBERS.__contains__):
+        given = list(run)
+        words += _in_digits(given) if are_numbers else map(_plain_word, given)
+    return words
+
+
+def _in_digits(numbers: list[str]) -> list[str]:
+    """Two hundred is one number, and "one two" are two."""
+    total = 0
+    for word in numbers:
+        value = _NUMBERS[word]
+        if word in _SCALES:
+            total += (total % 1000 or 1) * value - total % 1000
+        elif total % (10 if value < 10 else 100):
+            return [str(_NUMBERS[word]) for word in numbers]
+        else:
+            total += value
+    return [str(total)]
+
+
+def _plain_word(word: str) -> str:
+    if re.fullmatch(r"-?(?:\d*\.\d+|\d{1,3}(?:,\d{3})+(?:\.\d+)?)", word):
+        return f"{Decimal(word.replace(',', '')).normalize():f}"
+    return "not" if word.endswith("n't") or word == "cannot" else word.removesuffix("'s")
+
+
+def is_word(word: str) -> bool:
+    return not re.fullmatch(f"[{_BREAKS}]", word)
 
 
 @dataclass(frozen=True)
-class Name:
-    qualities: tuple[str, ...]
-    thing: tuple[str, ...]
-    asked: tuple[str, ...]  # the question's labels; the first is its subject
-    given: frozenset[str]  # the question's words, which an answer may repeat
-    is_related: bool  # it is not the subject, but what that holds or is next to
+class Mention:
+    name: str | None  # None: a known thing that is not among the names, as a hot dog among dogs
+    start: int
+    end: int
 
-    def is_given_by(self, answer: str) -> bool:
-        read = read_clauses(self._respelled(answer), self.asked)
-        clauses = [about for clause in read if (about := self._about_subject(clause))]
-        tells = self._has_noun if self.thing else self._news
-        if any(clause.subjects for clause in clauses if tells(clause.words)):
-            clauses = [clause for clause in clauses if clause.subjects]
-        wanted = {*self.qualities, *self.thing} - {"0"}
-        if any(wanted & set(content(phrases(clause.denied)[0])) for clause in clauses):
-            return False
-        has_qualities = all(self._has_quality(quality, clauses) for quality in self.qualities)
-        return has_qualities and (not self.thing or self._names_thing(clauses))
 
-    def _respelled(self, answer: str) -> str:
-        """With the truth's own separators: "hardhat" for "hard hat", and the reverse."""
-        letters = "[ _-]?".join(map(re.escape, "".join(self.thing)))
-        return re.sub(rf"(?i)\b{letters}(?=s?\b)", " ".join(self.thing), answer) if letters else answer
+def class_named(answer: str, names: Sequence[str]) -> str | None:
+    """The first of `names` that the answer calls something by, or None if there is none or it offers several.
 
-    def _about_subject(self, clause: Clause) -> Clause | None:
-        if not self.asked or not clause.subjects or self.asked[0] in clause.subjects:
-            return clause
-        if f"[{self.asked[0]}]" not in clause.words:
-            return None
-        # "[2] is right of [1]" says that [1] is on the left.
-        affirmed, denied = (
-            [OPPOSITES[w] for w in words if w in OPPOSITES] for words in (clause.affirmed, clause.denied)
-        )
-        return Clause(self.asked[:1], affirmed, denied)
+    The longest match wins, and a plural or a known synonym counts: "Two hot dogs on a plate" names `hot dog`.
+    """
+    whole = answer.strip()
+    if exact := next((text for text in (whole, whole.removesuffix(".")) if text in names), None):
+        return exact
+    words = words_of(answer)
+    found = list(mentions(words, names))
+    for place, mention in enumerate(found):
+        before = [word for word in words[: mention.start] if word not in ARTICLES][-1:]
+        is_article = words[mention.start : mention.end] == ["a"] and any(map(is_word, words[mention.end :][:1]))
+        if mention.name and not is_article and _NAME_NOTHING.isdisjoint(before):
+            return None if _is_one_of_several(words, mention, found[place + 1 :]) else mention.name
+    return None
 
-    def _news(self, words: Sequence[str]) -> list[str]:
-        return [word for word in content(words) if word not in self.given]
 
-    def _has_quality(self, quality: str, clauses: Sequence[Clause]) -> bool:
-        """The first phrase that speaks of its sort decides, so "red, on a white wall" is red."""
-        wanted = [true for true in self.qualities if same_family(true, quality)]
-        for clause in clauses:
-            if quality == "0" and clause.denied[:1] in (["no"], ["none"], ["nothing"]):
-                return True
-            for phrase in [clause.affirmed] if "or" in clause.affirmed else phrases(clause.affirmed):
-                if said := [word for word in self._news(self._on_topic(phrase)) if same_family(word, quality)]:
-                    is_said = any(is_a(word, quality) for word in said)
-                    return is_said and all(any(is_a(word, true) for true in wanted) for word in said)
-        return False
+def _is_one_of_several(words: list[str], mention: Mention, later: list[Mention]) -> bool:
+    before = [word for word in words[: mention.start] if word not in ARTICLES]
+    after = [word for word in words[mention.end :] if word != ","]
+    if "or" in before[-1:] + after[:1]:
+        return True
+    other = next((other for other in later if other.name not in (None, mention.name)), None)
+    return other is not None and set(words[mention.end : other.start]) <= _JOINS | ARTICLES
 
-    def _on_topic(self, phrase: Sequence[str]) -> list[str]:
-        """Of "2 cats and 3 dogs", the part that was asked about."""
-        parts = [list(part) for _, part in groupby(phrase, "and".__eq__)]
-        kept = [word for part in parts if self.given.issuperset(THINGS.intersection(part)) for word in part]
-        return kept if THINGS.intersection(kept) else list(phrase)
 
-    def _names_thing(self, clauses: Sequence[Clause]) -> bool:
-        """The first clause that names a thing decides, unless a later one on the same marker takes it back."""
-        said = [(clause, self._without_opening(clause.affirmed)) for clause in clauses]
-        claims = [(clause, words) for clause, words in said if self._has_noun(words) and self._named(words)]
-        if not claims:
-            return False
-        first, named = claims[0][1], self._named(claims[0][1])
-        later = [name for clause, words in claims[1:] if clause.subjects for name in self._named(phrases(words)[0])]
-        is_list = len(named) > 1 and all(len(name) == 1 for name in named) and not COPULAS & set(first)
-        if is_list or {"or", "/"} & set(first):
-            return all(map(self._matches, named))
-        return any(map(self._matches, named)) and not any(map(self._is_other, named + later))
+def mentions(words: list[str], names: Sequence[str]) -> Iterator[Mention]:
+    """In order. Of names that follow each other the last is the thing: a baby elephant is no baby."""
+    spellings, longest = _spellings(tuple(names))
+    start, held = 0, None
+    while start < len(words):
+        ends = range(min(start + longest, len(words)), start, -1)
+        end = next((end for end in ends if "".join(words[start:end]) in spellings), None)
+        if end:
+            held = Mention(spellings["".join(words[start:end])], start, end)
+        elif held:
+            yield held
+            held = None
+        start = end or start + 1
+    if held:
+        yield held
 
-    def _has_noun(self, words: Sequence[str]) -> bool:
-        """A word that is not known counts as a noun if it stands alone or after "a"."""
-        if self._known(self._news(words)):
-            return True
-        for phrase in phrases(words):
-            article = next((place for place, word in enumerate(phrase) if word in ("a", "an")), len(phrase))
-            if self._is_name(self._news(phrase if len(words) == 1 else phrase[article:])):
-                return True
-        return False
 
-    def _without_opening(self, words: list[str]) -> list[str]:
-        """Such as "judging by its ears," or "next to the sofa,"."""
-        if "," not in words[:-1]:
-            return words
-        opening, rest = words[: words.index(",")], words[words.index(",") + 1 :]
-        starts = [bool(part) and (part[0] in _OPENS_A_CLAUSE or is_marker(part[0])) for part in (opening, rest)]
-        is_aside = starts == [False, True] and not self._known(phrases(opening)[0]) and opening[:1] != ["a"]
-        return rest if is_aside and self._has_noun(rest) else words
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...]) -> tuple[dict[str, str | None], int]:
+    """The name behind each run of words, written without spaces, and the most words that one takes."""
+    own = {_spelling(name): name for name in reversed(names)}
+    singulars = {spelling.removesuffix("s"): name for spelling, name in own.items() if len(spelling) > 3}
+    given = singulars | own
+    meant: dict[str, str | None] = {}
+    for synonyms, narrower in _lexicon():
+        name = next((given[word] for word in synonyms if word in given), meant.get(synonyms[0]))
+        meant |= dict.fromkeys([*synonyms, *narrower], name)
+    known = meant | given
+    plurals = {plural: name for spelling, name in known.items() for plural in _plurals(spelling)}
+    longest = max([_LONGEST_SYNONYM, *(len(words_of(name)) + 1 for name in names)])
+    return plurals | known, longest
 
-    def _named(self, words: Sequence[str]) -> list[list[str]]:
-        """What a clause calls its subject: "a cat on a sofa" names no sofa."""
-        verb = next((place for place, word in enumerate(words) if word in COPULAS), len(words))
-        subject, rest = self._first_names(phrases(words[:verb], self.thing)), phrases(words[verb + 1 :], self.thing)
-        has_object = not self.is_related and rest[0][1:2] in (["a"], ["an"], ["the"])  # "it is holding a cat"
-        if content(rest[0][:1]) and is_action(rest[0][0], self.thing) and (subject or has_object):
-            return subject
-        return subject + self._first_names(rest[:1] if subject else rest)
 
-    def _first_names(self, among: Sequence[Sequence[str]]) -> list[list[str]]:
-        for phrase in among:
-            if not self.is_related and _ELSEWHERE.intersection(phrase[:1]):  # "it is next to a cat"
-                break
-            parts = (self._news(list(part)) for _, part in groupby(phrase, JOINS.__contains__))
-            if names := list(filter(self._is_name, parts)):
-                return names
+def _spelling(name: str) -> str:
+    return "".join(words_of(name.strip().removesuffix(".")))
+
+
+def _plurals(noun: str) -> list[str]:
+    if len(noun) < 2 or not noun.isalpha():
         return []
-
-    def _known(self, words: Sequence[str]) -> list[str]:
-        return [word for word in words if word in THINGS or word in self.thing]
-
-    def _is_name(self, words: Sequence[str]) -> bool:
-        others = [word for word in words if word in self.thing or not is_quality(word)]
-        return bool(others and (self._known(others) or _FRAMES.isdisjoint(others)))
-
-    def _matches(self, name: Sequence[str]) -> bool:
-        return all(any(is_a(word, true) for word in name) for true in self.thing) and not self._is_other(name)
-
-    def _is_other(self, name: Sequence[str]) -> bool:
-        """Its last known noun says what it is: "cat food" is no cat."""
-        nouns = self._known(name)
-        return bool(nouns) and not any(is_a(nouns[-1], true) or is_a(true, nouns[-1]) for true in self.thing)
+    irregular = [(r"(?<=[sxzo])$|(?<=[cs]h)$", "es"), ("y$", "ies"), ("fe?$", "ves"), ("man$", "men")]
+    return [f"{noun}s", *(re.sub(ending, plural, noun) for ending, plural in irregular)]
 
 
-def is_action(word: str, nouns: Collection[str] = ()) -> bool:
-    return word.endswith("ing") and len(word) > 5 and word not in THINGS and word not in (*nouns, "living", "dining")
-
-
-def phrases(words: Sequence[str], nouns: Collection[str] = ()) -> list[list[str]]:
-    """A new one starts at a preposition, and at a participle that follows a noun. There is always one."""
-    found: list[list[str]] = [[]]
-    for word in words:
-        if word in LINKS or (is_action(word, nouns) and content(found[-1])):
-            found.append([])
-        found[-1].append(word)
-    return found
+@cache
+def _lexicon() -> list[tuple[list[str], list[str]]]:
+    lines = Path(__file__).with_name("lexicon.txt").read_text(encoding="utf-8").replace(" ", "").splitlines()
+    halves = (line.partition(":") for line in lines if line and not line.startswith("#"))
+    return [(synonyms.split(","), narrower.split(",") if narrower else []) for synonyms, _, narrower in halves]

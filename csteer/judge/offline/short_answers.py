@@ -1,165 +1,97 @@
-"""Truths that rules can grade by meaning: a label, yes or no, a number or a name."""
+"""Grades answers to a short truth: a class, a marker, yes or no, a number or a name. Only what is certain is graded."""
 
 import re
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from csteer.items.markers import MARKER, labels_in
-from csteer.judge.offline.clauses import COPULAS, RELATIONS, Clause, content, is_marker, is_unsure, read_clauses
-from csteer.judge.offline.lexicon import THINGS, is_a, is_number, is_quality, meanings, same_family
-from csteer.judge.offline.names import Name, is_action, phrases
+from csteer.judge.offline.names import ARTICLES, class_named, is_word, mentions, words_of
+from csteer.judge.offline.statements import read_statements
+
+Rule = Callable[[str], bool | None]  # whether an answer is right, or None where that is not certain
 
 LONGEST_NAME = 3  # words
-_YES, _NO = {"yes", "yeah", "yep", "true", "correct"}, {"no", "nope", "false", "incorrect"}
-_ASKS_WHETHER = re.compile(r"\s*(?:is|are|was|were|do|does|did|can|has|have|will)\b(?![^?]*\bor\b(?! not))", re.I)
-_ASKS_WHICH = re.compile(r"\bwhich (?:number|label|mark|object|region)|\bwhat (?:label|number is the)\b", re.I)
+# These say nothing of their own, as in "It is marked with the number 2".
+_EMPTY_WORDS = (
+    "it he she they this that there is are has have of on in to with and side object region number label mark marker "
+    "marked labeled labelled numbered answer picture image photo shows we can see color colour shape"
+)
+_EMPTY = ARTICLES | set(_EMPTY_WORDS.split())
+_YES_OR_NO = re.compile(r"\W*(yes|no|true|false)\W*?(?:[.,!;:]|$| (?:it|he|she|they|there)\b| (?P<or>or)\b)", re.I)
 _OFFERED = re.compile(rf"(?:{MARKER.pattern},? )+or {MARKER.pattern}")
-# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese
-_UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uff66-\uff9f\U00020000-\U0003ffff]")
-_WORD_AND_ONE = re.compile(r"([\w']+) one\b", re.I)
-_BEFORE_A_LABEL = {"is", "be", "it's", "as", "and", "or", "not", "but", "number", "label", "object", "region", "mark"}
-_BEFORE_A_LABEL |= {"marker", "marked", "labeled", "labelled", "numbered"}
-_BEFORE_A_LANDMARK = {"to", "of", "the", "object", "number", "label", "marker", "region"}
 
 
-class ShortTruth(Protocol):
-    def is_given_by(self, answer: str) -> bool: ...
-
-
-@dataclass(frozen=True)
-class Labels:
-    wanted: frozenset[str]
-    given: frozenset[str]  # the question's words, and the labels that it cites without offering them
-    relations: frozenset[str]  # those that the question does not ask about
-
-    def is_given_by(self, answer: str) -> bool:
-        if not all(map(is_number, self.wanted)):  # "B." cites [B], and "A cat" cites nothing
-            bare = "|".join([*map(re.escape, self.wanted), "[a-z]"])
-            answer = re.sub(rf"(?i)(?<![\w\['])({bare})(?=[.,]|$| (?:is|or|and) )", r"[\1]", answer.strip())
-        # "The sleeping one" cites nothing.
-        answer = _WORD_AND_ONE.sub(lambda said: said[0 if said[1].casefold() in _BEFORE_A_LABEL else 1], answer)
-        clauses = [clause for clause in read_clauses(answer, self.wanted) if not self._is_about_another(clause)]
-        if any(self.wanted & self._cited(clause.denied) for clause in clauses):
-            return False
-        citing = [clause for clause in clauses if self._cited(clause.affirmed) and not self._denies_it(clause)]
-        on_topic = [clause for clause in citing if self.given & set(content(clause.affirmed))]
-        return {label for clause in on_topic or citing for label in self._cited(clause.affirmed)} == self.wanted
-
-    def _cited(self, words: list[str]) -> set[str]:
-        """A number before a noun or "of" is a count: "2 cats"."""
-        cited = set()
-        for place, word in enumerate(words):
-            after = words[place + 1 : place + 2]
-            is_label = is_marker(word) or (is_number(word) and not self._is_counted(after))
-            if is_label and not self._is_landmark(words[:place]):
-                cited.add(word.strip("[]"))
-        return cited - self.given
-
-    def _is_counted(self, after: list[str]) -> bool:
-        return after == ["of"] or any(not is_number(word) for word in content(after))
-
-    def _is_landmark(self, before: list[str]) -> bool:
-        """In "the cat is next to [1]", [1] is not the cat. "[2] is right of [1]" does say what is left of [2]."""
-        if any(is_marker(word) and word.strip("[]") in self.given for word in before):
-            return False
-        last = next((word for word in reversed(before) if word not in _BEFORE_A_LANDMARK), "")
-        return last in self.relations and before[-1] not in ("left", "right", "front")
-
-    def _denies_it(self, clause: Clause) -> bool:
-        return bool(clause.denied) and not self._cited(clause.denied) and not content(clause.affirmed[1:])
-
-    def _is_about_another(self, clause: Clause) -> bool:
-        """Such as "[2] is a dog", where the cat is asked for."""
-        asked, named = self.given & THINGS, THINGS.intersection(phrases(clause.affirmed)[0])
-        return bool(asked and named) and not any(is_a(a, b) or is_a(b, a) for a in asked for b in named)
-
-
-@dataclass(frozen=True)
-class YesOrNo:
-    truth: bool | None
-    question: str
-
-    def is_given_by(self, answer: str) -> bool:
-        return self.read(answer) is self.truth
-
-    def read(self, text: str) -> bool | None:
-        said = re.findall(r"\w+(?=\s*(?:[.,!;:/-]|$|\b(?:or|and|it|there)\b))", text.casefold().replace("*", ""))
-        if declared := {word in _YES for word in [*said[:1], *{"yes", "no"}.intersection(said)] if word in _YES | _NO}:
-            return declared.pop() if len(declared) == 1 else None
-        if text.casefold().startswith("yes "):
-            return True
-        labels, asked = labels_in(self.question), content(meanings(self.question.partition("?")[0]))
-        clauses = [c for c in read_clauses(text, labels) if not (c.subjects and labels) or labels[0] in c.subjects]
-        if not clauses or not asked or "?" in text:
-            return None
-        clause, words = clauses[0], content(clauses[0].words)
-        is_bare = not words and bool(clause.denied or {*COPULAS, "does"} & {*clause.words[-1:]})  # "It is."
-        if self._is_another_relation(clause.words, asked[-1]):
-            return None
-        if is_bare or any(is_a(word, asked[-1]) for word in words):
-            return not clause.denied
-        is_other = any(same_family(word, asked[-1]) or {word, asked[-1]} <= THINGS for word in words)
-        return False if is_other and not clause.denied and set(words).isdisjoint(asked[-1:]) else None
-
-    def _is_another_relation(self, words: list[str], thing: str) -> bool:
-        """To hold a helmet, or be next to one, does not tell whether it is worn."""
-        asked = meanings(self.question)
-        place = next((place for place, word in enumerate(words) if is_a(word, thing)), 0)
-        links = [w for w in words[:place] if is_action(w) or w in RELATIONS or w in ("hold", "carry", "wear", "with")]
-        if not links or links[-1] == "with" or not any(is_action(w) or w in RELATIONS for w in asked):
-            return False
-        return not any(word[:4] == link[:4] for word in asked for link in links)
-
-
-def short_truth(question: str, truth: str) -> ShortTruth | None:
-    """None for a free description, and for a script in which words cannot be told apart."""
-    if _UNSPACED.search(question + truth):
+def short_rule(question: str, truth: str, names: Sequence[str] = ()) -> Rule | None:
+    """None for a truth that is a description."""
+    if own_class := _as_class(truth, names):
+        return lambda answer: class_named(_about_subject(question, answer), names) == own_class
+    if (polar := _YES_OR_NO.match(truth)) and not polar["or"]:
+        return partial(_says_yes_or_no, _is_yes(polar))
+    # An answer may repeat the question's words, unless they are alternatives to choose from.
+    asked = words_of(_OFFERED.sub("", question))
+    given = _EMPTY | {word for word in asked if "or" not in asked or MARKER.fullmatch(word)}
+    words = words_of(truth.strip().removesuffix("."))
+    if words and re.fullmatch(r"\[?[a-z]\]?", words[-1]):  # among letters, as in "Vitamin B", an A is no article
+        given -= {"a"}
+    news = [place for place, word in enumerate(words) if is_word(word) and word not in given]
+    if news and all(MARKER.fullmatch(words[place]) for place in news):
+        return partial(_cites, {words[place].strip("[]") for place in news}, given)
+    if len(words) == 1:
+        return partial(_gives_name, question, words, given)
+    if not news or (len(labels_in(truth)) > 1 and not set(words) - given <= set(asked)):  # a relation
         return None
-    is_polar = re.match(r"\W*(?:yes|no|true|false)\s*(?:[.,!;:]|$)", truth, re.I) or _ASKS_WHETHER.match(question)
-    if is_polar and (meant := YesOrNo(None, question).read(truth)) is not None:
-        return YesOrNo(meant, question)
-    clauses = read_clauses(truth, labels_in(question))
-    if len(clauses) != 1 or (clauses[0].denied and clauses[0].words != ["none"]):
+    name = words[news[0] : news[-1] + 1]
+    if len(name) > LONGEST_NAME or any(MARKER.fullmatch(word) or not is_word(word) for word in name):
         return None
-    words = clauses[0].affirmed or ["0"]
-    return _labels(question, words) or _name(question, words, clauses[0].subjects)
+    return partial(_gives_name, question, name, given)
 
 
-def grade_short(truth: ShortTruth, answer: str) -> float:
-    return float(not is_unsure(answer) and truth.is_given_by(answer))
+def _as_class(truth: str, names: Sequence[str]) -> str | None:
+    named = class_named(truth, names) if names else None
+    return named if named and [*filter(is_word, words_of(truth))] == [*filter(is_word, words_of(named))] else None
 
 
-def _labels(question: str, words: list[str]) -> Labels | None:
-    given = set(content(meanings(question)))
-    news = set(content(words)) - given
-    offered = _OFFERED.search(question)
-    landmarks = {label.casefold() for label in labels_in(_OFFERED.sub("", question))}
-    wanted = {word.strip("[]") for word in words if is_marker(word)} - landmarks
-    if not wanted and (offered or _ASKS_WHICH.search(question)) and all(map(is_number, news)):
-        wanted, news = news, set()
-    if not wanted or news:
+def _about_subject(question: str, answer: str) -> str:
+    """Without what it says of other markers than the question's first."""
+    if not (labels := labels_in(question)) or set(labels_in(answer)) <= {labels[0]}:
+        return answer
+    statements = read_statements(answer, labels)
+    return ". ".join(one.text for one in statements if not one.subjects or labels[0] in one.subjects)
+
+
+def _is_yes(polar: re.Match[str]) -> bool:
+    return polar[1].lower() in ("yes", "true")
+
+
+def _says_yes_or_no(truth: bool, answer: str) -> bool | None:
+    if not (polar := _YES_OR_NO.match(answer)):
         return None
-    return Labels(frozenset(wanted), frozenset((given | landmarks) - wanted), RELATIONS - {*meanings(question)})
+    return not polar["or"] and _is_yes(polar) == truth
 
 
-def _name(question: str, words: list[str], subjects: tuple[str, ...]) -> Name | None:
-    asked, given = labels_in(question), set(content(meanings(question)))
-    if not {word.strip("[]") for word in words if is_marker(word)} <= {label.casefold() for label in asked}:
-        return None
-    # A truth with no new word picks one that the question offers: "left or right?"
-    name = [word for word in content(words) if word not in given]
-    name = name or [word for word in content(words) if is_quality(word)] or content(words)[-1:]
-    is_one_phrase = sum(bool(set(name) & set(phrase)) for phrase in phrases(words)) == 1
-    is_relation = sum(map(is_marker, words)) > 1 and not given.issuperset(name)
-    if not is_one_phrase or is_relation or len(name) > LONGEST_NAME or any(map(is_action, name[:-1])):
-        return None
-    is_fruit = name[-1] in THINGS and not re.search("colou?r", question, re.I)  # an orange
-    qualities = [word for word in name if is_quality(word) and not (is_fruit and word == name[-1])]
-    thing = [word for word in name if word not in qualities]
-    if len(thing) > 1 and "and" in words:
-        return None
-    if "or" in meanings(question):
-        given = {word for word in given if word not in THINGS and not is_quality(word)}
-    is_related = any(is_action(w) or w in RELATIONS or w in ("hold", "wear") for w in [*meanings(question), *words])
-    labels = tuple(dict.fromkeys([*subjects, *asked]))
-    return Name(tuple(qualities), tuple(thing), labels, frozenset(given - {*name}), is_related)
+def _cites(wanted: set[str], given: frozenset[str], answer: str) -> bool | None:
+    said = {word.strip("[]") for word in words_of(answer) if is_word(word) and (word not in given or word in wanted)}
+    if not wanted <= said:
+        return False
+    if all(word == "or" or word.isdigit() or len(word) == 1 for word in said - wanted):  # nothing but labels
+        return said == wanted
+    return None
+
+
+def _gives_name(question: str, name: list[str], given: frozenset[str], answer: str) -> bool | None:
+    about, phrase = _about_subject(question, answer), " ".join(name)
+    # The marker [3] is the number 3, unless the question cites it.
+    words = [word if word in given else word.strip("[]") for word in words_of(about)]
+    mention = next((found for found in mentions(words, [phrase]) if found.name), None)
+    others = words[: mention.start] + words[mention.end :] if mention else words
+    if not phrase.isdigit():  # in "the color of object 2", the number is the question's marker
+        given |= {word.strip("[]") for word in given}
+    extra = [word for word in others if is_word(word) and word not in given]
+    if mention and not extra:
+        return True
+    if mention and set(extra) & {"or", "no", "not"} and not class_named(" ".join(words), [phrase]):
+        return False
+    # Other wording may still be right: "The circle is red", or "[2] is right of [1]" for "Left".
+    shared = set(name) & set(words)
+    is_reworded = len(name) > 1 and shared and (shared == set(name) or len(extra) > LONGEST_NAME)
+    return None if mention or is_reworded or (about != answer and len(labels_in(question)) > 1) else False

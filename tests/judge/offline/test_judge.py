@@ -5,7 +5,7 @@ import pytest
 
 from csteer.items.markers import relabel
 from csteer.judge import Case
-from csteer.judge.offline.judge import OfflineJudge
+from csteer.judge.offline import OfflineJudge
 from tests.shared_data import DATA, needs_data
 
 SCENE = ("Describe each marked object.", "[1] is a red circle. [2] is a blue square. [3] is an orange star.")
