@@ -18,7 +18,7 @@ from csteer.designs import DESIGNS, Design
 from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind
 from csteer.judge import JudgeSettings, open_judge
-from csteer.judge.tally import CountedJudge, Tally
+from csteer.judge.types import CountedJudge, Tally
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from csteer.designs import DesignName
-from csteer.judge import JudgeSettings
+from csteer.judge.settings import JudgeSettings, inheriting
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import Mode
@@ -121,4 +121,6 @@ class Config(Section):
         # A section left empty reads as None.
         given = {key: value for key, value in given.items() if value is not None or key not in _SECTIONS}
         judge, rewrite = given.get("judge", {}), given.get("rewrite", {})
-        return given | {"rewrite": judge | rewrite} if isinstance(judge, dict) and isinstance(rewrite, dict) else given
+        if isinstance(judge, dict) and isinstance(rewrite, dict):
+            return given | {"rewrite": inheriting(judge, rewrite)}
+        return given

@@ -28,6 +28,6 @@ def open_judge(settings: JudgeSettings, prompts: Prompts, default_cache: Path) -
     if settings.kind == "offline":
         return OfflineJudge()
     # openai and sqlalchemy take a second to import, and most commands need neither.
-    from csteer.judge.remote.judge import RemoteJudge
+    from csteer.judge.remote import RemoteJudge
 
     return RemoteJudge(settings, prompts, default_cache)

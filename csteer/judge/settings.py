@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 CACHE_VARIABLE = "CSTEER_JUDGE_CACHE"
-# Raise one when the same case would get another result, so that finished stages run again.
-OFFLINE_RULES_VERSION = 2
-OPENAI_RULES_VERSION = 1
 
+_OPENAI_URL = re.compile(r"https://(?:\w+\.)?api\.openai\.com(?::443)?(?:/.*)?", re.I)
 _SERVER_URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d{1,5})?(?:/\S*)?")
 _SECRET_IN_SERVER_URL = re.compile(r"[@?#]|/sk-[\w-]{16,}")
 _DATABASE_URL = re.compile(r"[\w+]+://.*")
@@ -22,7 +20,7 @@ class JudgeSettings:
     kind: Literal["offline", "openai"] = "offline"
     base_url: str | None = None
     model: str | None = None
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str | None = None
     max_tokens: int = 1024
     timeout: float = 120.0  # seconds per request
     retries: int = 5
@@ -47,15 +45,15 @@ class JudgeSettings:
             raise ValueError("retries must be 0 or more")
 
     def _refuse_secrets(self) -> None:
-        if not _VARIABLE_NAME.fullmatch(self.api_key_env):
+        if self.api_key_env is not None and not _VARIABLE_NAME.fullmatch(self.api_key_env):
             raise ValueError(
                 "api_key_env must be the name of an environment variable, in capitals, and never the key itself; "
-                "export the key as OPENAI_API_KEY and write that name here"
+                "export the key as JUDGE_API_KEY and write that name here"
             )
         if self.base_url and _SECRET_IN_SERVER_URL.search(self.base_url):
             raise ValueError(
                 "base_url may hold no user, password, key or query, because settings are logged and committed; "
-                f"put the key in the environment variable {self.api_key_env}"
+                f"put the key in {self.where_the_key_goes}"
             )
         if self.cache and _SECRET_IN_DATABASE_URL.search(self.cache):
             raise ValueError(
@@ -68,17 +66,30 @@ class JudgeSettings:
         return "offline" if self.kind == "offline" else f"openai:{self.model}"
 
     @property
+    def key_variable(self) -> str | None:
+        """OpenAI's key goes to no other address unless it is named."""
+        return self.api_key_env or ("OPENAI_API_KEY" if _OPENAI_URL.fullmatch(self.base_url or "") else None)
+
+    @property
+    def where_the_key_goes(self) -> str:
+        if self.key_variable:
+            return f"the environment variable {self.key_variable}"
+        return "an environment variable, and give its name as api_key_env"
+
+    @property
     def prompts_used(self) -> bool:
         return self.kind == "openai"
 
     def identity(self) -> dict[str, Any]:
-        """The settings that affect replies."""
+        """The settings that affect replies. Stored replies are keyed by exactly these."""
         if self.kind == "offline":
-            return {"kind": self.kind, "rules": OFFLINE_RULES_VERSION}
-        return {
-            "kind": self.kind,
-            "rules": OPENAI_RULES_VERSION,
-            "base_url": (self.base_url or "").rstrip("/"),
-            "model": self.model,
-            "max_tokens": self.max_tokens,
-        }
+            return {"kind": self.kind}
+        address = (self.base_url or "").rstrip("/")
+        return {"kind": self.kind, "rules": 1, "base_url": address, "model": self.model, "max_tokens": self.max_tokens}
+
+
+def inheriting(judge: dict[str, Any], rewrite: dict[str, Any]) -> dict[str, Any]:
+    """The rewriter's settings, with the judge's as defaults. The judge's key stays with the judge's server."""
+    merged = judge | rewrite
+    ours, theirs = (str(settings.get("base_url")).split("/")[:3] for settings in (merged, judge))
+    return merged if ours == theirs else merged | {"api_key_env": rewrite.get("api_key_env")}

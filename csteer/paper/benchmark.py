@@ -95,7 +95,7 @@ def run_benchmark(
 
 def _api_scores(build: Build, settings: JudgeSettings, items: Sequence[Item]) -> dict[str, float]:
     """Marks only. A reply that names no choice is wrong; a failed call is left out."""
-    from csteer.judge.remote.judge import ask_api
+    from csteer.judge.remote import ask_api
 
     config, seen = build.config, build.checkpoint.family.seen_size
     requests = (

@@ -6,7 +6,7 @@ marks: {shape: box, place: corner, scale: 1.0}
 sample: {dataset: inst-it-video, path: null, size: 1024}
 rollout: {count: 8, temperature: 1.0, max_tokens: 512}
 # Point base_url at your own OpenAI-compatible server.
-judge: {kind: openai, base_url: "http://127.0.0.1:8000/v1", model: Qwen/Qwen2.5-72B-Instruct-AWQ, api_key_env: OPENAI_API_KEY}
+judge: {kind: openai, base_url: "http://127.0.0.1:8000/v1", model: Qwen/Qwen2.5-72B-Instruct-AWQ}
 filter: {max_score: 0.6}
 rewrite: {}
 vectorize: {design: rewrite}

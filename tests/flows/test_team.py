@@ -72,7 +72,7 @@ def team(database, new_workspace, tmp_path, monkeypatch):
 
 def test_a_colleague_reproduces_a_version_and_no_secret_is_kept(team, database, tmp_path):
     with JudgeServer(key=KEY) as server:
-        author = team(judge={"kind": "openai", "base_url": server.url, "model": MODEL})
+        author = team(judge={"kind": "openai", "base_url": server.url, "model": MODEL, "api_key_env": "OPENAI_API_KEY"})
         logged = author.spawn("csteer", "build", "--json", env={"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "INFO"})
         builds = [json.loads(logged.stdout), author.json("build", *sets("rollout.count=3"))]
     colleague = team()

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import InferenceClient
 
 from csteer import UserError
-from csteer.judge.remote.judge import ask_api
+from csteer.judge.remote import ask_api
 from csteer.judge.settings import JudgeSettings
 from csteer.pictures.view import View
 from csteer.registry import load

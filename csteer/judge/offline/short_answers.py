@@ -73,8 +73,9 @@ def _cites(wanted: set[str], given: frozenset[str], answer: str) -> bool | None:
     said = {word.strip("[]") for word in words_of(answer) if is_word(word) and (word not in given or word in wanted)}
     if not wanted <= said:
         return False
-    if all(word == "or" or word.isdigit() or len(word) == 1 for word in said - wanted):  # nothing but labels
-        return said == wanted
+    others = said - wanted
+    if others != {"a"} and all(word == "or" or word.isdigit() or len(word) == 1 for word in others):  # only labels
+        return not others
     return None
 
 

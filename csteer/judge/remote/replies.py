@@ -20,12 +20,12 @@ class Failure(Exception):
 
 
 @dataclass(frozen=True)
-class Reply:
+class ChatReply:
     text: str
     cut_off: bool = False
 
 
-def read_completion(body: str) -> Reply:
+def read_completion(body: str) -> ChatReply:
     try:
         choice = json.loads(body)["choices"][0]
         content, finish_reason = choice["message"].get("content"), choice.get("finish_reason")
@@ -38,10 +38,10 @@ def read_completion(body: str) -> Reply:
     if not isinstance(content, str) or not content.strip():
         raise Failure(RAISE_THE_LIMIT if finish_reason == "length" else "the reply is empty or a refusal", body)
     # Databases refuse NUL and halves of surrogate pairs.
-    return Reply(content.replace("\0", "").encode(errors="replace").decode(), finish_reason == "length")
+    return ChatReply(content.replace("\0", "").encode(errors="replace").decode(), finish_reason == "length")
 
 
-def read_answer(reply: Reply) -> str:
+def read_answer(reply: ChatReply) -> str:
     """The text after any reasoning. Some chat templates put the opening tag in the prompt, so it may be absent."""
     answer = reply.text.rpartition("</think>")[2].strip()
     if "<think>" in answer or not answer:
@@ -49,7 +49,7 @@ def read_answer(reply: Reply) -> str:
     return answer
 
 
-def read_score(reply: Reply, true_or_false: bool = False) -> float:
+def read_score(reply: ChatReply, true_or_false: bool = False) -> float:
     answer = _read_whole_answer(reply)
     if bare := _BARE_SCORE.fullmatch(answer):
         score = bare[1].lower() == "true" if bare[1].isalpha() else float(bare[1])
@@ -62,20 +62,20 @@ def read_score(reply: Reply, true_or_false: bool = False) -> float:
     return float(score)
 
 
-def read_rewrite(reply: Reply) -> str:
+def read_rewrite(reply: ChatReply) -> str:
     text = _read_field(_read_whole_answer(reply), "rewrite", reply)
     if not isinstance(text, str) or not text.strip():
         raise Failure("the rewrite is empty or no text", reply.text)
     return text.strip()
 
 
-def _read_whole_answer(reply: Reply) -> str:
+def _read_whole_answer(reply: ChatReply) -> str:
     if reply.cut_off:  # what it holds so far may be a draft
         raise Failure(RAISE_THE_LIMIT, reply.text)
     return read_answer(reply)
 
 
-def _read_field(answer: str, name: str, reply: Reply) -> Any:
+def _read_field(answer: str, name: str, reply: ChatReply) -> Any:
     values = [found[name] for found in _json_objects(answer) if name in found]
     if not values:
         raise Failure(

@@ -17,7 +17,7 @@ CASES = [
     ("Which is left of [2]?", "[1] is left of [2].", "1|[1] is left of [2].", "[2]|[3] is left of [2].", "Not [1]"),
     ("Is [1] or [2] the cat?", "[2] is the cat.", "2.|The cat is [2].", "[1]|[1] or [2]|Yes.", "[2] is a dog."),
     ("Which objects are cats?", "[1] and [3]", "3 and 1|[1], [3]", "[1]|1, 2 and 3", "1 but not 3"),
-    ("Which label is on the cat?", "[B]|B", "B.|It is [B]|B is a cat.", "A.|A cat.|A or B", "B is a dog.|B, not A"),
+    ("Which label is on the cat?", "[B]|B", "B.|It is [B]", "A.|A cat.|A or B", "B is a dog.|B, not A|A, B"),
     (
         "What is [2]?",
         "A cat.|[2] is a cat.|cat",

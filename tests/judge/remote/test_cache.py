@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from csteer.errors import UserError
-from csteer.judge.remote.dispatcher import ReplyCache
+from csteer.judge.remote.cache import ReplyCache
 from csteer.prompts import load_prompts
 from tests import judge_fixtures
 from tests.judge_fixtures import cases, scores

@@ -8,7 +8,8 @@ import pytest
 from csteer.errors import UserError
 from csteer.items.item import Rubric
 from csteer.judge import prompt_name
-from csteer.judge.remote.client import LONGEST_PAUSE, Stopped, retrying
+from csteer.judge.remote.client import LONGEST_PAUSE, retrying
+from csteer.judge.remote.replies import Failure
 from csteer.prompts import load_prompts
 from tests import judge_fixtures
 from tests.judge_fixtures import cases, scores
@@ -60,7 +61,7 @@ def test_retry_after_sets_the_pause(server, connect, monkeypatch):
 def test_a_stop_ends_a_pause():
     stop = threading.Event()
     stop.set()
-    with pytest.raises(Stopped):
+    with pytest.raises(Failure):
         retrying(1, stop).sleep(3600)
 
 
@@ -75,8 +76,8 @@ def test_a_silent_server_times_out(server, connect):
 @pytest.mark.parametrize(
     ("reply", "fix", "most_requests"),
     [
-        (error(401, "who?"), "OPENAI_API_KEY", 2),
-        (error(403, "not allowed"), "its rights", 33),
+        (error(401, "who?"), "api_key_env", 2),
+        (error(403, "not allowed"), "the rights", 33),
         (error(404, "no such model"), "check model", 2),
         (Response("", 307, {"Location": "/v1/chat/completions"}), "base_url", 2),
         (None, "cannot be reached", 2),
@@ -143,7 +144,7 @@ def test_check_tries_the_key_where_models_are_listed_to_anyone(server, connect, 
     with pytest.raises(UserError, match="wants a key"):
         connect().check()
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    connect().check()
+    connect(api_key_env="OPENAI_API_KEY").check()
     assert server.requests == []
 
 
@@ -173,10 +174,19 @@ def test_ambient_variables_are_ignored(server, connect, monkeypatch):
     assert "ambient" not in str(server.requests[0].headers)
 
 
+def test_openais_key_goes_to_another_server_only_if_it_is_named_and_never_by_a_proxy(server, connect, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with JudgeServer() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        assert scores(connect().score(cases(1)) + connect(api_key_env="OPENAI_API_KEY").score(cases(0))) == [1, 0]
+    assert [KEY in str(request.headers) for request in server.requests] == [False, True]
+
+
 def test_an_echoed_key_goes_nowhere(server, connect, monkeypatch, tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    judge = connect()
+    judge = connect(api_key_env="OPENAI_API_KEY")
     seen = []
     for reply in (KEY, Response(KEY), error(403, KEY), error(500, KEY), f'{{"score": 1, "rewrite": "{KEY}"}}'):
         server.reply = lambda request, reply=reply: reply
@@ -195,5 +205,5 @@ def test_an_echoed_key_goes_nowhere(server, connect, monkeypatch, tmp_path, capl
 def test_a_malformed_key_is_refused_unquoted(connect, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nsecond line")
     with pytest.raises(UserError, match="OPENAI_API_KEY") as raised:
-        connect()
+        connect(api_key_env="OPENAI_API_KEY")
     assert KEY not in str(raised.value)

@@ -1,6 +1,6 @@
 import pytest
 
-from csteer.judge.remote.replies import Failure, Reply, read_rewrite, read_score
+from csteer.judge.remote.replies import ChatReply, Failure, read_rewrite, read_score
 from tests import judge_fixtures
 from tests.judge_fixtures import cases, scores
 from tests.judge_server import Response, completion, error
@@ -76,7 +76,7 @@ def test_what_is_no_completion_is_a_failure(server, connect):
 
 @pytest.mark.parametrize("text", ["0.5", "Score: .5", '```json\n{"score": 0.5}\n```', 'So {x}: {"a": 1, "score": 0.5}'])
 def test_scores_are_read_in_their_usual_forms(text):
-    assert read_score(Reply(text)) == 0.5
+    assert read_score(ChatReply(text)) == 0.5
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_scores_are_read_in_their_usual_forms(text):
 )
 def test_a_doubtful_score_is_a_failure(text):
     with pytest.raises(Failure):
-        read_score(Reply(text))
+        read_score(ChatReply(text))
 
 
 def test_a_true_or_false_rubric_takes_nothing_between(connect):
@@ -92,6 +92,6 @@ def test_a_true_or_false_rubric_takes_nothing_between(connect):
 
 
 def test_a_rewrite_must_be_text_in_json(connect):
-    assert read_rewrite(Reply('{"rewrite": "[1] is {a}\ncat."}')) == "[1] is {a}\ncat."
+    assert read_rewrite(ChatReply('{"rewrite": "[1] is {a}\ncat."}')) == "[1] is {a}\ncat."
     rewrites = connect().rewrite(cases("I cannot help.", '{"rewrite": " "}', '{"rewrite": 1}'))
     assert all(rewrite.text is None and rewrite.reason for rewrite in rewrites)

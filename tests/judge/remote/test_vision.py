@@ -3,7 +3,7 @@ import io
 
 from PIL import Image
 
-from csteer.judge.remote.judge import ask_api
+from csteer.judge.remote import ask_api
 from csteer.pictures.view import View
 from tests import judge_fixtures
 from tests.judge_server import completion, error
