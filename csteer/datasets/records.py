@@ -2,19 +2,20 @@
 
 import shutil
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, read_jsonl, write_jsonl
+from csteer.files import content_digest, digest, read_jsonl, write_atomically, write_jsonl
 from csteer.items import limits
-from csteer.items.forms import FilePath, Flag, Form, Name, Number, Text, Whole, expecting
+from csteer.items.forms import FilePath, Flag, Form, Name, Number, Text, Whole, as_name, expecting
 from csteer.items.item import Item, Rubric
 from csteer.items.regions import Box, Mask, Point, Region, Size, label_regions
-from csteer.pictures.media import frame_files, picture_size
+from csteer.items.user_files import read_text
+from csteer.pictures.media import file_version, frame_files, picture_size
 from csteer.pictures.video import open_clip
 
 ITEMS_FILE = "items.jsonl"
@@ -59,6 +60,8 @@ class ItemForm(Form):
     group: _NameOrBlank = None
     sources: tuple[Name, ...] = ()
     rubric: Rubric = "score"
+    subject: _NameOrBlank = None
+    names: tuple[Name, ...] | FilePath = Field((), union_mode="left_to_right")
     width: Whole | None = None
     height: Whole | None = None
 
@@ -73,6 +76,8 @@ class ItemForm(Form):
             choices=self.choices,
             plain=self.plain,
             sources=self.sources,
+            subject=self.subject,
+            names=_names_in(*file_version(self.names)) if isinstance(self.names, Path) else self.names,
         )
         _check_form(item)
         if self.width is not None or self.height is not None:
@@ -111,6 +116,8 @@ def item_to_record(item: Item, name_of: Callable[[Path], str]) -> dict[str, Any]
         "group": item.group,
         "sources": list(item.sources),
         "rubric": None if item.rubric == "score" else item.rubric,
+        "subject": item.subject,
+        "names": item.names,
     }
     required = {
         "id": item.id,
@@ -131,11 +138,27 @@ def write_items(items: Iterable[Item], folder: Path) -> None:
     """Makes `folder` stand alone. Media are named by content, so the bytes do not depend on where they came from."""
     (folder / "media").mkdir(parents=True, exist_ok=True)
     name_of = cache(lambda path: _copy_into(folder, path))
-    write_jsonl(folder / ITEMS_FILE, (item_to_record(item, name_of) for item in items))
+    records = [item_to_record(item, name_of) for item in items]
+    for names in {record["names"] for record in records if "names" in record}:
+        write_atomically(folder / _names_file(names), "\n".join(names).encode())
+    for record in records:
+        if "names" in record:
+            record["names"] = _names_file(record["names"])
+    write_jsonl(folder / ITEMS_FILE, records)
 
 
 def read_items(folder: Path) -> list[Item]:
     return [item_from_record(record, folder) for record in read_jsonl(folder / ITEMS_FILE)]
+
+
+@lru_cache(maxsize=16)
+def _names_file(names: tuple[str, ...]) -> str:
+    return f"media/{digest(names)}.txt"
+
+
+@lru_cache(maxsize=16)
+def _names_in(path: Path, *_version: int) -> tuple[str, ...]:
+    return tuple(filter(None, map(as_name, read_text(path).splitlines())))
 
 
 def _check_form(item: Item) -> None:

@@ -28,6 +28,8 @@ class Item:
     group: str | None = None  # Items of one group stay on one side of a split
     sources: tuple[str, ...] = ()  # content ids of the photos that a composed picture was cut from
     rubric: Rubric = "score"
+    subject: str | None = None  # the true class of the one region that is asked about, as `names` spells it
+    names: tuple[str, ...] = ()  # all the classes of its data set
 
     @property
     def kind(self) -> Kind:

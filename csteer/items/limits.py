@@ -12,9 +12,10 @@ MAX_SHOWN_BYTES = 1_200_000_000  # held at once, while the marks are drawn
 MAX_IMAGES = 32
 MAX_CLIP_FRAMES = 1_000_000  # nine hours at 30 fps
 MAX_SHOWN_FRAMES = 256
-MAX_LABELS = 200
+MAX_LABELS = 2_000
+MAX_MARKS = 200  # more would hide the picture
 MAX_REGIONS = 100_000  # a label repeats on each frame of a video
-MAX_CHOICES = 100
+MAX_CHOICES = 2_000
 MAX_CHOICE_CHARACTERS = 2_000
 MAX_QUESTION_CHARACTERS = 20_000
 
@@ -41,7 +42,11 @@ def check_regions(regions: Sequence[Region]) -> None:
     _at_most(len(regions), MAX_REGIONS, "regions", "keep those that the question is about")
     labels = {region.label for region in regions} - {None}
     unlabelled = sum(region.label is None for region in regions)
-    _at_most(len(labels) + unlabelled, MAX_LABELS, "marked regions", "keep those that the question is about")
+    _at_most(len(labels) + unlabelled, MAX_LABELS, "labelled regions", "keep those that the question is about")
+
+
+def check_marks(count: int) -> None:
+    _at_most(count, MAX_MARKS, "marked regions", "keep those that the question is about")
 
 
 def check_pixels(size: Size, name: str, bytes_each: int = 12) -> None:

@@ -1,5 +1,6 @@
 """What a mark points at, in pixels of the picture as a viewer shows it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -13,6 +14,10 @@ Size = tuple[int, int]  # width, height
 class _Labelled:
     label: str | None = field(default=None, kw_only=True)
     frame: int = field(default=0, kw_only=True)  # which image or video frame, from 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _without_arrays(value))
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,17 @@ class Mask(_Labelled):
 
 
 Region = Point | Box | Mask
+
+
+def _without_arrays(value: Any) -> Any:
+    """A detector gives NumPy's and torch's numbers."""
+    if isinstance(value, dict):
+        return {key: _without_arrays(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_arrays(part) for part in value]
+    if not hasattr(value, "tolist"):
+        return value
+    return value.item() if math.prod(value.shape) == 1 else value.tolist()
 
 
 def label_regions(regions: Iterable[Region]) -> tuple[Region, ...]:

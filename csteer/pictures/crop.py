@@ -1,4 +1,4 @@
-"""The `crop` rival: cut the region out, and ask about that picture."""
+"""A region cut out with some context, and the question that is asked about that picture."""
 
 import re
 from dataclasses import replace
@@ -10,6 +10,7 @@ from csteer.items.markers import MARKER, labels_in
 from csteer.items.regions import Region, label_regions
 from csteer.pictures.masks import area_of
 from csteer.pictures.media import open_picture
+from csteer.pictures.view import Area, Fractions, View
 
 MARGIN = 0.1  # of the region's width and height, on each side
 _MARKED_THING = re.compile(rf"(?:\bthe \w+ (?:marked|labell?ed|numbered|at) )?{MARKER.pattern}", re.IGNORECASE)
@@ -24,14 +25,28 @@ def lone_region(item: Item) -> Region | None:
     return regions[0] if can_be_cut and len(regions) == 1 else None
 
 
-def cut_out(item: Item) -> tuple[Image, Item]:
+def cut_out(item: Item, margin: float = MARGIN, square: bool = False) -> tuple[Image, Item]:
     """The picture, and the question with "this object" in place of the marker."""
     region, plain = lone_region(item), item.without_marks()
     assert region and plain
     picture = open_picture(plain.images[region.frame])
-    x0, y0, x1, y1 = area_of(region, 0, picture.size).bounds
-    across, down = MARGIN * (x1 - x0), MARGIN * (y1 - y0)
-    left, top = int(max(0, x0 - across) * picture.width), int(max(0, y0 - down) * picture.height)
-    right, bottom = int(min(1, x1 + across) * picture.width), int(min(1, y1 + down) * picture.height)
-    cut = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    cut = crop(picture, area_of(region, 0, picture.size).bounds, margin, square)
     return cut, replace(plain, question=_MARKED_THING.sub("this object", item.question))
+
+
+def close_up(view: View, area: Area, margin: float = MARGIN, square: bool = False) -> Image:
+    return crop(view.pictures[area.picture], area.bounds, margin, square)
+
+
+def crop(picture: Image, bounds: Fractions, margin: float = MARGIN, square: bool = False) -> Image:
+    """`square` widens the shorter side first, so that a model which squashes its input keeps the proportions."""
+    x0, y0, x1, y1 = (share * side for share, side in zip(bounds, picture.size * 2, strict=True))
+    width, height = [max(x1 - x0, y1 - y0)] * 2 if square else (x1 - x0, y1 - y0)
+    left, right = _span((x0 + x1) / 2, width * (0.5 + margin), picture.width)
+    top, bottom = _span((y0 + y1) / 2, height * (0.5 + margin), picture.height)
+    return picture.crop((left, top, right, bottom))
+
+
+def _span(centre: float, reach: float, side: int) -> tuple[int, int]:
+    start = int(min(max(centre - reach, 0), side - 1))
+    return start, max(int(min(centre + reach, side)), start + 1)

@@ -1,5 +1,6 @@
 """A mask's pixels, from a PNG, COCO run lengths or polygons."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -41,16 +42,43 @@ def measure_mask(mask: Mask, size: Size) -> tuple[Bounds, int]:
     return (x, y, x + width, y + height), int(coco.area(encoded))
 
 
-def clipped_polygon(corners: list[float], size: Size) -> Mask:
-    """The part of x, y, x, y, ... that lies on the picture. No corner may be further out than the picture is large."""
-    points = np.reshape(corners, (-1, 2))
-    if not (np.abs(points - np.divide(size, 2)) <= 1.5 * max(size)).all():
-        raise UserError(f"the shape lies far outside the {size[0]}x{size[1]} picture; check its numbers")
-    if ((points >= 0) & (points <= size)).all():
-        return Mask([corners])
-    _check_outline([points], size)
-    (encoded,) = coco.frPyObjects([corners], size[1], size[0])
-    return Mask({"size": encoded["size"], "counts": encoded["counts"].decode()})
+def mask_shape(mask: Mask, size: Size, step: int) -> tuple[Bounds, Pixels]:
+    """The bounds, and within them a cell for each `step` x `step` pixels, set if the mask touches it."""
+    if isinstance(mask.source, Path | str):
+        pixels = _from_file(Path(mask.source), size)
+        x0, y0, x1, y1 = bounds = bounds_of(pixels)
+        rows = np.logical_or.reduceat(pixels[y0:y1, x0:x1], range(0, y1 - y0, step), axis=0)
+        return bounds, np.logical_or.reduceat(rows, range(0, x1 - x0, step), axis=1)
+    # Runs go down the columns. Cut at each column's end, they are upright strokes, so no pixel need be visited.
+    ends = np.cumsum(_unpacked(_encoded(mask.source, size)["counts"].decode()))
+    cuts = np.union1d(ends, np.arange(size[0]) * size[1])
+    is_set = np.searchsorted(ends, cuts[:-1], side="right") % 2 == 1
+    columns, tops = np.divmod(cuts[:-1][is_set], size[1])
+    lasts = tops + np.diff(cuts)[is_set] - 1
+    x0, y0, x1, y1 = int(columns.min()), int(tops.min()), int(columns.max()) + 1, int(lasts.max()) + 1
+    changes = np.zeros((math.ceil((y1 - y0) / step) + 1, math.ceil((x1 - x0) / step)), np.int32)
+    np.add.at(changes, ((tops - y0) // step, (columns - x0) // step), 1)
+    np.add.at(changes, ((lasts - y0) // step + 1, (columns - x0) // step), -1)
+    return (x0, y0, x1, y1), changes.cumsum(axis=0, dtype=np.int32)[:-1] > 0
+
+
+def clipped(bounds: Bounds, size: Size, name: str) -> Bounds:
+    """Tools and detectors overshoot the edge. A shape that lies mostly outside was made for another picture."""
+    x0, y0, x1, y1 = bounds
+    if max(bounds) <= OVERSHOOT and any(0 < value < 1 for value in bounds):
+        raise UserError(f"{name} looks like fractions of the picture; multiply by its size, {size[0]}x{size[1]}")
+    for start, end, side in ((x0, x1, size[0]), (y0, y1, size[1])):
+        if not min(end, side + OVERSHOOT) - max(start, -OVERSHOOT) >= (end - start) / 2:
+            raise UserError(
+                f"{name} lies outside the {size[0]}x{size[1]} picture; give pixels of the picture as a viewer shows it"
+            )
+    # What lies just past the edge keeps the last pixel.
+    return (
+        min(max(x0, 0), size[0] - 1),
+        min(max(y0, 0), size[1] - 1),
+        min(max(x1, 1), size[0]),
+        min(max(y1, 1), size[1]),
+    )
 
 
 def bounds_of(pixels: Pixels) -> tuple[int, int, int, int]:
@@ -153,16 +181,18 @@ def read_polygons(source: list[Any], size: Size) -> list[list[float]]:
         outlines = [np.asarray(part, dtype=float).reshape(-1, 2) for part in (source if several else [source])]
     except (TypeError, ValueError, OverflowError) as error:
         raise UserError("the mask is not a polygon; write it as [x, y, x, y, ...] or as a list of those") from error
-    for corners in outlines:
-        if not ((corners >= -OVERSHOOT) & (corners <= np.add(size, OVERSHOOT))).all():
-            raise UserError(f"the polygon leaves the {size[0]}x{size[1]} picture; give its corners in pixels of it")
-    _check_outline(outlines, size)
-    return [corners.ravel().tolist() for corners in outlines if len(corners) >= 3]
-
-
-def _check_outline(outlines: list[NDArray[np.float64]], size: Size) -> None:
+    outlines = [corners for corners in outlines if len(corners) >= 3]
+    if not outlines:
+        return []
+    points = np.concatenate(outlines)
+    if not np.isfinite(points).all():
+        raise UserError("the polygon is not made of finite numbers; give pixels")
+    if len(points) > 8 and len(np.unique(points)) <= 2:
+        raise UserError("the mask looks like rows of pixels, not a polygon; give it as COCO RLE, or as a PNG's path")
+    clipped((*points.min(axis=0), *points.max(axis=0)), size, "the polygon")
     if sum(np.abs(np.diff(corners, axis=0)).sum() for corners in outlines) > _LONGEST_OUTLINE * sum(size):
         raise UserError("the polygon's outline is too long; simplify it, or give the mask as RLE")
+    return [corners.ravel().tolist() for corners in outlines]
 
 
 def _check_size(found: tuple[Any, Any], size: Size, name: str, fix: str) -> None:
@@ -180,12 +210,12 @@ def area_of(region: Region, picture: int, size: Size) -> Area:
     shape = Image.new("L", (1, 1), 255)
     if isinstance(region, Point):
         across, down = _POINT_REACH * width, _POINT_REACH * height
-        x0, y0, x1, y1 = region.x - across, region.y - down, region.x + across, region.y + down
+        x0, y0 = max(region.x - across, 0), max(region.y - down, 0)
+        x1, y1 = min(max(region.x + across, 1), width), min(max(region.y + down, 1), height)
     elif isinstance(region, Box):
-        x0, y0, x1, y1 = region.x0, region.y0, region.x1, region.y1
+        x0, y0, x1, y1 = clipped((region.x0, region.y0, region.x1, region.y1), size, "the box")
     else:
-        pixels = decode_mask(region, size)
-        x0, y0, x1, y1 = bounds = bounds_of(pixels)
-        shape = Image.fromarray(pixels).crop(bounds).convert("L")
+        (x0, y0, x1, y1), pixels = mask_shape(region, size, max(1, max(size) // 1024))
+        shape = Image.fromarray(pixels).convert("L")
         shape.thumbnail((_SHAPE_SIDE, _SHAPE_SIDE), Image.Resampling.BOX)
     return Area(str(region.label), picture, (x0 / width, y0 / height, x1 / width, y1 / height), shape)

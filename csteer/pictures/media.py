@@ -123,6 +123,21 @@ def open_picture(source: PictureSource, convert: Callable[[Image.Image], Image.I
     return picture if turn is None else picture.transpose(turn)
 
 
+def open_scaled(source: PictureSource, size: Size) -> Image.Image:
+    """The upright picture at that size. A large JPEG file is decoded at a fraction of its own."""
+
+    def convert(stored: Image.Image) -> Image.Image:
+        if stored is not source:
+            stored.draft(None, size[::-1] if _header(source)[1] else size)
+        return as_rgb(stored)
+
+    return resized(open_picture(source, convert), size)
+
+
+def resized(picture: Image.Image, size: Size) -> Image.Image:
+    return picture if size == picture.size else picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+
+
 def picture_size(source: PictureSource) -> Size:
     """The upright size, from the header alone."""
     return _header(source)[0]

@@ -12,11 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from csteer.items.regions import Box, Point, Region, Size
-from csteer.pictures.masks import Pixels, bounds_of, decode_mask
+from csteer.pictures.masks import Pixels, bounds_of, mask_shape
 
-Costs = NDArray[np.float64]  # [rows, columns], by the tag's top left cell
+PlaceCosts = NDArray[np.float64]  # [rows, columns], by the tag's top left cell
 
 _SMALL = 3  # a region smaller than this many tags would be hidden by its own
+_NEARBY = 3  # in tags
 # What a place costs, worst first. Being far from the ideal spot costs about 1.
 _ON_A_TAG = 1e6
 _HIDING_A_SMALL_REGION = 50.0
@@ -36,18 +37,26 @@ def place_tags(covers: Sequence[Pixels], tags: Sequence[tuple[int, int]], corner
     taken = np.zeros(crowd.shape, dtype=bool)
     places = {}
     for index in np.argsort(areas, kind="stable"):  # small regions have the fewest good places
-        cover, tag = covers[index], tags[index]
-        width, height = tag
-        costs = _beside(cover, tag) if small[index] else _inside(cover, tag, corner)
-        costs += _ON_ANOTHER_REGION * _under(crowd - cover, tag) / (width * height) * (0.25 if small[index] else 1)
-        costs += _HIDING_A_SMALL_REGION * _under(precious, tag) + _ON_A_TAG * _under(taken, tag)
+        width, height = tag = tags[index]
+        x0, y0, x1, y1 = bounds_of(covers[index])
+        for reach in (_NEARBY * max(tag), max(crowd.shape)):  # the whole picture only if no place nearby is free
+            left, top = max(x0 - reach, 0), max(y0 - reach, 0)
+            near = np.s_[top : y1 + reach, left : x1 + reach]
+            cover = covers[index][near]
+            costs = _beside(cover, tag) if small[index] else _inside(cover, tag, corner)
+            on_others = _under(crowd[near] - cover, tag) / (width * height)
+            costs += _ON_ANOTHER_REGION * on_others * (0.25 if small[index] else 1)
+            costs += _HIDING_A_SMALL_REGION * _under(precious[near], tag) + _ON_A_TAG * _under(taken[near], tag)
+            if costs.min() < _ON_A_TAG:
+                break
         row, column = divmod(int(costs.argmin()), costs.shape[1])
+        row, column = row + top, column + left
         taken[max(row - 1, 0) : row + height + 1, max(column - 1, 0) : column + width + 1] = True  # or 1, 2 reads 12
         places[index] = (column, row)
     return [places[index] for index in range(len(covers))]
 
 
-def _inside(cover: Pixels, tag: tuple[int, int], corner: bool) -> Costs:
+def _inside(cover: Pixels, tag: tuple[int, int], corner: bool) -> PlaceCosts:
     x0, y0, x1, y1 = bounds_of(cover)
     costs = _OFF_ITS_REGION * (1 - _under(cover, tag) / (tag[0] * tag[1]))
     if corner:
@@ -58,7 +67,7 @@ def _inside(cover: Pixels, tag: tuple[int, int], corner: bool) -> Costs:
     return costs + 1 - at_centre / depth.max() + 0.1 * off_centre
 
 
-def _beside(cover: Pixels, tag: tuple[int, int]) -> Costs:
+def _beside(cover: Pixels, tag: tuple[int, int]) -> PlaceCosts:
     """Touching the region, and above it where there is a choice."""
     x0, y0, x1, _ = bounds_of(cover)
     gap = _under(ndimage.distance_transform_edt(~cover), tag) / (tag[0] * tag[1])
@@ -66,19 +75,19 @@ def _beside(cover: Pixels, tag: tuple[int, int]) -> Costs:
     return (gap + 0.3 * _distance(gap, tag, (x0 + x1) / 2, y0)) / tag[1] + ~touching
 
 
-def _under(values: NDArray[np.generic], tag: tuple[int, int]) -> Costs:
+def _under(values: NDArray[np.generic], tag: tuple[int, int]) -> PlaceCosts:
     """The sum of `values` under a tag, for each place that keeps the tag in the picture."""
     width, height = tag
     sums = np.pad(values.astype(float).cumsum(axis=0).cumsum(axis=1), ((1, 0), (1, 0)))
     return sums[height:, width:] - sums[:-height, width:] - sums[height:, :-width] + sums[:-height, :-width]
 
 
-def _distance(places: Costs, tag: tuple[int, int], x: float, y: float) -> Costs:
+def _distance(places: PlaceCosts, tag: tuple[int, int], x: float, y: float) -> PlaceCosts:
     rows, columns = np.indices(places.shape)
     return np.hypot(columns + tag[0] / 2 - x, rows + tag[1] / 2 - y)
 
 
-Shape = Literal["outline", "box", "none"]
+MarkShape = Literal["outline", "box", "none"]
 Place = Literal["center", "corner"]
 
 # Nearly white: enough to tell crossing outlines apart, too pale to be taken for the object's colour.
@@ -90,12 +99,15 @@ _MOST_UNDER_TAGS = 0.25  # of the picture; past it, all tags shrink
 
 @dataclass(frozen=True)
 class MarkStyle:
-    shape: Shape = "outline"  # a mask's contour, its box, or only the number
+    shape: MarkShape = "outline"  # a mask's contour, its box, or only the number
     place: Place = "center"
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, value, allowed in (("shape", self.shape, get_args(Shape)), ("place", self.place, get_args(Place))):
+        for name, value, allowed in (
+            ("shape", self.shape, get_args(MarkShape)),
+            ("place", self.place, get_args(Place)),
+        ):
             if value not in allowed:
                 raise ValueError(f"marks.{name} is {value!r}; use one of {', '.join(allowed)}")
         if not 0.25 <= self.scale <= 4:
@@ -149,9 +161,7 @@ def _patch(region: Region, source: Size, canvas: Size, line: Size) -> _Patch:
         if isinstance(region, Box):
             bounds, shape = (region.x0, region.y0, region.x1, region.y1), np.ones((1, 1), dtype=bool)
         else:
-            pixels = decode_mask(region, source)
-            bounds = x0, y0, x1, y1 = bounds_of(pixels)
-            shape = pixels[y0:y1, x0:x1]
+            bounds, shape = mask_shape(region, source, max(1, int(1 / max(zoom_x, zoom_y))))
         edges = bounds[0] * zoom_x, bounds[1] * zoom_y, bounds[2] * zoom_x, bounds[3] * zoom_y
     left, right = _span(edges[0], edges[2], canvas[0])
     top, bottom = _span(edges[1], edges[3], canvas[1])
@@ -184,7 +194,7 @@ def _as_box(patch: _Patch, canvas: Size, line: Size) -> _Patch:
 
 
 def _draw_outlines(
-    canvas: Image.Image, regions: Sequence[Region], patches: Sequence[_Patch], shape: Shape, line: Size
+    canvas: Image.Image, regions: Sequence[Region], patches: Sequence[_Patch], shape: MarkShape, line: Size
 ) -> None:
     """Largest first, so that a small region lies on top."""
     plain = canvas.copy()

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-
-from PIL import Image
+from dataclasses import replace
 
 from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Item
 from csteer.items.markers import MARKER, cited_frames
 from csteer.items.regions import Box, Mask, Region, Size, label_regions
-from csteer.pictures.masks import OVERSHOOT, area_of, measure_mask
-from csteer.pictures.media import PictureSource, open_picture, picture_size
+from csteer.pictures.masks import area_of, clipped, measure_mask
+from csteer.pictures.media import PictureSource, open_scaled, picture_size, resized
 from csteer.pictures.overlay import MarkStyle, draw_marks
 from csteer.pictures.video import Clip, choose_frames, clip_of_pictures, open_clip
-from csteer.pictures.view import Area, SeenSize, View
+from csteer.pictures.view import SeenSize, View
 
 _LONG_SIDE = 2048  # larger pictures are reduced to this, unless the model sees more
 _AT_FULL_SIZE = 16  # more pictures than this share the pixels of so many
@@ -33,11 +32,13 @@ def canvas_size(size: Size, seen: Size, enlarge: bool, pictures: int) -> Size:
     return max(1, round(width)), max(1, round(height))
 
 
-def check_cost(sizes: dict[int, Size], canvases: Sequence[Size], regions: Sequence[Region]) -> None:
+def check_cost(
+    sizes: dict[int, Size], canvases: Sequence[Size], regions: Sequence[Region], drawn: Sequence[Region]
+) -> None:
     """`sizes` has the shown pictures, by frame. A mask is decoded at its picture's size, one byte a pixel."""
     masks = [sizes[region.frame] for region in regions if isinstance(region, Mask) and region.frame in sizes]
     decoded = _PIXEL_BYTES * sum(map(math.prod, sizes.values())) + sum(map(math.prod, masks))
-    pixels, labels = list(map(math.prod, canvases)), len({region.label for region in regions})
+    pixels, labels = list(map(math.prod, canvases)), len({region.label for region in drawn})
     limits.check_rendering(decoded, _PIXEL_BYTES * sum(pixels) + labels * max(pixels))
 
 
@@ -66,13 +67,8 @@ def check_geometry(region: Region, size: Size) -> None:
         raise UserError(f"{name} is not made of finite numbers; give pixels")
     if isinstance(region, Box) and (region.x1 <= region.x0 or region.y1 <= region.y0):
         raise UserError(f"{name} is inverted or empty; give x0, y0, x1, y1 (two corners, not a width and height)")
-    inside = all(-OVERSHOOT <= value <= side + OVERSHOOT for value, side in zip(values, size * 2, strict=False))
-    if not inside:
-        raise UserError(
-            f"{name} lies outside the {size[0]}x{size[1]} picture; give pixels of the picture as a viewer shows it"
-        )
-    if max(values) <= OVERSHOOT and any(0 < value < 1 for value in values):
-        raise UserError(f"{name} looks like fractions of the picture; multiply by its size, {size[0]}x{size[1]}")
+    x0, y0, x1, y1 = values if isinstance(region, Box) else values * 2
+    clipped((x0, y0, x1, y1), size, name)
 
 
 @contextmanager
@@ -84,18 +80,21 @@ def _naming(region: Region) -> Iterator[None]:
         raise UserError(f"region [{region.label}]{where}: {error}") from error
 
 
-def render(item: Item, style: MarkStyle, seen: SeenSize, frames: int = 16) -> View:
+def render(item: Item, style: MarkStyle, seen: SeenSize, frames: int = 16, *, draw: bool = True) -> View:
+    """Without `draw` the regions are only laid out, on the plain picture if there is one."""
+    shown = item if draw else item.without_marks() or item
     try:
-        if item.video:
-            clip = open_clip(item.video, item.fps)
-            return _video_view(clip, item.regions, style, seen, item.marked, frames, frames_cited_by(item))
-        return render_pictures(item.images, item.regions, style, seen, marked=item.marked)
+        media = open_clip(shown.video, shown.fps) if shown.video else shown.images
+        text = "\n".join((item.question, *item.choices))
+        return render_pictures(
+            media, item.regions, style, seen, marked=shown.marked, frames=frames, text=text, draw=draw
+        )
     except UserError as error:
         raise UserError(f"item {item.id}: {error}") from error
 
 
 def render_pictures(
-    pictures: Sequence[PictureSource],
+    media: Sequence[PictureSource] | Clip,
     regions: Sequence[Region],
     style: MarkStyle,
     seen: SeenSize,
@@ -104,22 +103,40 @@ def render_pictures(
     fps: float | None = None,
     frames: int = 16,
     text: str = "",
+    draw: bool = True,
 ) -> View:
     """With `fps` the pictures are a video, and the frames that `text` cites are kept. The pictures are not changed."""
-    if not pictures:
+    if not media:
         raise UserError("there is no picture; give at least one image or frame")
-    if fps is not None:
-        return _video_view(clip_of_pictures(pictures, fps), regions, style, seen, marked, frames, cited_frames(text))
-    limits.check_image_count(len(pictures))
-    sizes, labelled = [picture_size(picture) for picture in pictures], _labelled(regions)
-    drawn = () if marked else labelled
-    canvases = [canvas_size(size, seen(size, False), bool(drawn), len(sizes)) for size in sizes]
-    check_cost(dict(enumerate(sizes)), canvases, labelled)
-    check_drawable(labelled, sizes)
-    shown = [_resized(open_picture(picture), size) for picture, size in zip(pictures, canvases, strict=True)]
-    for index, canvas in enumerate(shown):
-        draw_marks(canvas, _on_frame(drawn, index), sizes[index], style, seen(canvas.size, False))
-    return View(tuple(shown), marked=marked or bool(drawn), areas=_areas(labelled, range(len(sizes)), sizes))
+    limits.check_regions(regions)
+    regions = label_regions(regions)
+    drawn = regions if draw and not marked else ()
+    limits.check_marks(len({region.label for region in drawn}))
+    if fps is not None and not isinstance(media, Clip):
+        media = clip_of_pictures(media, fps)
+    if isinstance(media, Clip):
+        sizes = [media.size] * len(media.times)
+        kept = choose_frames(len(sizes), frames, cited_frames(text), regions)
+        played = max(1, round(media.size[0] * media.pixel_aspect)), media.size[1]  # regions stay in the stored pixels
+        canvases = [canvas_size(played, seen(played, True), bool(drawn), len(kept))] * len(kept)
+    else:
+        limits.check_image_count(len(media))
+        sizes, kept = list(map(picture_size, media)), list(range(len(media)))
+        canvases = [canvas_size(size, seen(size, False), bool(drawn), len(sizes)) for size in sizes]
+    check_cost({frame: sizes[frame] for frame in kept}, canvases, regions, drawn)
+    check_drawable(regions, sizes)
+    if isinstance(media, Clip):
+        pictures = tuple(map(resized, media.read(kept), canvases))
+        times = tuple(media.times[frame] for frame in kept)
+        view = View(pictures, marked or bool(drawn), tuple(kept), times, cites_frames=bool(cited_frames(text)))
+    else:
+        view = View(tuple(map(open_scaled, media, canvases)), marked or bool(drawn))
+    for frame, canvas in zip(kept, view.pictures, strict=True):
+        on_frame = [region for region in drawn if region.frame == frame]
+        draw_marks(canvas, on_frame, sizes[frame], style, seen(canvas.size, view.is_video))
+    places = {frame: place for place, frame in enumerate(kept)}
+    areas = [area_of(region, places[region.frame], sizes[region.frame]) for region in regions if region.frame in places]
+    return replace(view, areas=tuple(areas))
 
 
 def view_key(item: Item) -> Hashable:
@@ -130,46 +147,3 @@ def view_key(item: Item) -> Hashable:
 def frames_cited_by(item: Item) -> set[int]:
     """Never by the answer: it must not shape what is shown, and both sides of a Pair must see the same."""
     return cited_frames("\n".join((item.question, *item.choices))) if item.video else set()
-
-
-def _video_view(
-    clip: Clip, regions: Sequence[Region], style: MarkStyle, seen: SeenSize, marked: bool, frames: int, cited: set[int]
-) -> View:
-    labelled = _labelled(regions)
-    drawn = () if marked else labelled
-    kept = choose_frames(len(clip.times), frames, cited, labelled)
-    played = max(1, round(clip.size[0] * clip.pixel_aspect)), clip.size[1]  # regions stay in the stored pixels
-    size = canvas_size(played, seen(played, True), bool(drawn), len(kept))
-    check_cost(dict.fromkeys(kept, clip.size), [size] * len(kept), labelled)
-    check_drawable(labelled, [clip.size] * len(clip.times))
-    shown = [_resized(frame, size) for frame in clip.read(kept)]
-    for index, canvas in zip(kept, shown, strict=True):
-        draw_marks(canvas, _on_frame(drawn, index), clip.size, style, seen(size, True))
-    return View(
-        tuple(shown),
-        marked=marked or bool(drawn),
-        frames=tuple(kept),
-        times=tuple(clip.times[index] for index in kept),
-        cites_frames=bool(cited),
-        areas=_areas(labelled, kept, [clip.size] * len(kept)),
-    )
-
-
-def _labelled(regions: Sequence[Region]) -> Sequence[Region]:
-    limits.check_regions(regions)
-    return label_regions(regions)
-
-
-def _areas(regions: Sequence[Region], frames: Sequence[int], sizes: Sequence[Size]) -> tuple[Area, ...]:
-    """`frames` has each shown picture's index in the source."""
-    places = {frame: place for place, frame in enumerate(frames)}
-    shown = [(region, places[region.frame]) for region in regions if region.frame in places]
-    return tuple(area_of(region, place, sizes[place]) for region, place in shown)
-
-
-def _on_frame(regions: Sequence[Region], frame: int) -> list[Region]:
-    return [region for region in regions if region.frame == frame]
-
-
-def _resized(picture: Image.Image, size: Size) -> Image.Image:
-    return picture if size == picture.size else picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)

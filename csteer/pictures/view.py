@@ -1,8 +1,10 @@
-"""What the model is shown: pictures with their marks drawn."""
+"""What the model is shown: pictures, with or without marks, and where the regions lie in them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL.Image import Image
 
 from csteer.items.regions import Size
@@ -21,6 +23,12 @@ class Area:
     bounds: Fractions
     shape: Image  # grey and small, stretched over the bounds: 255 where the region fills it
 
+    def coverage(self, rows: int, columns: int, within: Fractions = (0, 0, 1, 1)) -> NDArray[np.float64]:
+        """[rows, columns]: the share of each cell that the region fills, for a grid over that part of the picture."""
+        down = _overlaps(within[1::2], rows, self.bounds[1::2], self.shape.height)
+        across = _overlaps(within[::2], columns, self.bounds[::2], self.shape.width)
+        return down @ (np.asarray(self.shape) / 255) @ across.T
+
 
 @dataclass(frozen=True)
 class View:
@@ -30,8 +38,15 @@ class View:
     times: tuple[float, ...] = ()  # video only: each picture's time in seconds
     cites_frames: bool = False  # the text refers to single frames, so the model must be able to tell them apart
     opening: str = ""  # the chat text up to the last picture, where a conversation comes before it
-    areas: tuple[Area, ...] = ()  # of the regions, whether csteer drew their marks or the user did
+    areas: tuple[Area, ...] = ()  # of the regions, whether or not their marks are drawn
 
     @property
     def is_video(self) -> bool:
         return bool(self.frames)
+
+
+def _overlaps(grid: tuple[float, float], cells: int, shape: tuple[float, float], pixels: int) -> NDArray[np.float64]:
+    """[cells, pixels]: along one axis, the share of each cell that each of a shape's pixels fills."""
+    cell_edges, pixel_edges = np.linspace(*grid, cells + 1), np.linspace(*shape, pixels + 1)
+    lengths = np.minimum.outer(cell_edges[1:], pixel_edges[1:]) - np.maximum.outer(cell_edges[:-1], pixel_edges[:-1])
+    return lengths.clip(min=0) * cells / (grid[1] - grid[0])

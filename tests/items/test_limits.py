@@ -27,7 +27,7 @@ def test_too_many_pixels_are_refused_before_decoding(side):
         open_picture(png_without_pixels(side, side))
 
 
-@pytest.mark.parametrize("question, choices", [("x" * 20_001, []), ("?", ["a"] * 101), ("?", ["a" * 2_001])])
+@pytest.mark.parametrize("question, choices", [("x" * 20_001, []), ("?", ["a"] * 2_001), ("?", ["a" * 2_001])])
 def test_too_much_text_is_refused(question, choices):
     with pytest.raises(UserError, match="over the limit"):
         limits.check_text(question, choices)
@@ -40,5 +40,5 @@ def test_half_a_character_is_refused():
 
 def test_a_label_counts_once_however_many_frames_it_is_on():
     limits.check_regions([Point(5, 5, label="1", frame=frame) for frame in range(500)])
-    with pytest.raises(UserError, match="201 marked regions"):
-        limits.check_regions([Point(5, 5)] * 201)
+    with pytest.raises(UserError, match="2,001 labelled regions"):
+        limits.check_regions([Point(5, 5)] * 2_001)

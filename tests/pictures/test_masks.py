@@ -93,7 +93,7 @@ def test_a_lossy_mask_is_refused_as_its_noise_would_count(tmp_path, kind):
         ({"counts": [6]}, "not COCO RLE"),
         ([], "empty"),
         ([0, 0, 1], "not a polygon"),
-        ([0, 0, 50, 0, 2, 2], "leaves the 3x2 picture"),
+        ([0, 0, 50, 0, 2, 2], "outside the 3x2 picture"),
     ],
 )
 def test_a_bad_mask_names_its_fault(source, cause):

@@ -86,7 +86,7 @@ def test_a_region_goes_on_its_own_image_and_the_source_is_untouched():
 @pytest.mark.parametrize(
     "regions, cause",
     [
-        ([Box(10, 10, 50, 150)], r"region \[1\]: .* outside the 200x100 picture"),
+        ([Box(10, 70, 50, 150)], r"region \[1\]: .* outside the 200x100 picture"),
         ([Box(50, 10, 20, 30)], "inverted"),
         ([Box(1, 1, float("nan"), 30)], "finite"),
         ([Box(0.1, 0.1, 0.6, 0.9)], "fractions"),

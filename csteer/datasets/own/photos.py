@@ -8,7 +8,7 @@ from csteer.datasets.own.labels import Labelled, Listing, Outline, scaled
 from csteer.datasets.records import check_declared_size
 from csteer.datasets.survey import noting
 from csteer.items.regions import Box, Mask, Size
-from csteer.pictures.masks import OVERSHOOT, Bounds, clipped_polygon, measure_mask
+from csteer.pictures.masks import OVERSHOOT, Bounds, measure_mask
 from csteer.pictures.media import is_on_its_side, picture_size
 from csteer.pictures.render import check_geometry
 
@@ -77,6 +77,6 @@ def _placed(labelled: Labelled, size: Size) -> Instance | str:
         corners = scaled(shape.corners, size) if labelled.in_fractions else list(shape.corners)
         if min(max(axis) - min(axis) for axis in (corners[::2], corners[1::2])) < 2:
             return SPECK
-        shape = clipped_polygon(corners, size)
+        shape = Mask([corners])
     assert shape
     return Instance(labelled.name, shape, *measure_mask(shape, size))
