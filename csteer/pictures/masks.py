@@ -25,6 +25,10 @@ _PACKED_RUN = re.compile(r"[P-o]{0,6}[0-O]")
 _LONGEST_OUTLINE = 200  # in picture widths plus heights; pycocotools' memory grows with an outline's length
 
 
+class EmptyMask(UserError):
+    pass
+
+
 def decode_mask(mask: Mask, size: Size) -> Pixels:
     """Never empty, and of the picture's size."""
     if isinstance(mask.source, Path | str):
@@ -139,10 +143,10 @@ def _encoded(source: dict[str, Any] | list[Any], size: Size) -> Any:
     if isinstance(source, dict):
         encoded = coco.frPyObjects({"size": [height, width], "counts": _runs(source, size)}, height, width)
     else:
-        polygons = read_polygons(source, size)
+        polygons = _checked_polygons(read_polygons(source), size)
         encoded = coco.merge(coco.frPyObjects(polygons, height, width)) if polygons else None
     if encoded is None or not coco.area(encoded):
-        raise UserError("the mask is empty; give one that covers at least a pixel, or remove the region")
+        raise EmptyMask("the mask is empty; give one that covers at least a pixel, or remove the region")
     return encoded
 
 
@@ -174,14 +178,17 @@ def _unpacked(counts: str) -> list[int]:
     return runs
 
 
-def read_polygons(source: list[Any], size: Size) -> list[list[float]]:
+def read_polygons(source: list[Any]) -> list[NDArray[np.float64]]:
     """Takes one polygon or several, each as x, y, x, y, ... or as [x, y] pairs."""
     try:
         several = bool(source) and np.ndim(source[0]) > 0 and np.shape(source[0]) != (2,)
         outlines = [np.asarray(part, dtype=float).reshape(-1, 2) for part in (source if several else [source])]
     except (TypeError, ValueError, OverflowError) as error:
         raise UserError("the mask is not a polygon; write it as [x, y, x, y, ...] or as a list of those") from error
-    outlines = [corners for corners in outlines if len(corners) >= 3]
+    return [corners for corners in outlines if len(corners) >= 3]
+
+
+def _checked_polygons(outlines: list[NDArray[np.float64]], size: Size) -> list[list[float]]:
     if not outlines:
         return []
     points = np.concatenate(outlines)

@@ -163,13 +163,13 @@ def picture_id(path: Path) -> str:
     return _pixel_hash(*file_version(path))
 
 
-def file_version(path: Path) -> tuple[Path, int, int]:
+def file_version(path: Path) -> tuple[Path, int, int, int]:
     """A cache key that changes when the file does."""
     try:
         status = path.stat()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}; check the path") from error
-    return path.absolute(), status.st_size, status.st_mtime_ns
+    return path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _header(source: PictureSource) -> tuple[Size, bool]:
@@ -179,7 +179,7 @@ def _header(source: PictureSource) -> tuple[Size, bool]:
 
 
 @lru_cache(maxsize=65536)
-def _file_header(path: Path, _size: int, _modified: int) -> tuple[Size, bool]:
+def _file_header(path: Path, *_version: int) -> tuple[Size, bool]:
     return _read_header(path)
 
 
@@ -190,7 +190,7 @@ def _read_header(source: PictureSource) -> tuple[Size, bool]:
 
 
 @lru_cache(maxsize=65536)
-def _pixel_hash(path: Path, _size: int, _modified: int) -> str:
+def _pixel_hash(path: Path, *_version: int) -> str:
     picture = open_picture(path, as_hashed)
     hasher = hashlib.sha256(str(picture.size).encode())
     for _, band in bands(picture):

@@ -10,7 +10,7 @@ from csteer.items import limits
 from csteer.items.item import Item
 from csteer.items.markers import MARKER, cited_frames
 from csteer.items.regions import Box, Mask, Region, Size, label_regions
-from csteer.pictures.masks import area_of, clipped, measure_mask
+from csteer.pictures.masks import Bounds, area_of, clipped, measure_mask
 from csteer.pictures.media import PictureSource, open_scaled, picture_size, resized
 from csteer.pictures.overlay import MarkStyle, draw_marks
 from csteer.pictures.video import Clip, choose_frames, clip_of_pictures, open_clip
@@ -57,10 +57,10 @@ def check_drawable(regions: Sequence[Region], sizes: Sequence[Size]) -> None:
             check_geometry(region, sizes[region.frame])
 
 
-def check_geometry(region: Region, size: Size) -> None:
+def check_geometry(region: Region, size: Size) -> Bounds:
+    """Gives the bounds of what lies on the picture."""
     if isinstance(region, Mask):
-        measure_mask(region, size)
-        return
+        return measure_mask(region, size)[0]
     values = [region.x0, region.y0, region.x1, region.y1] if isinstance(region, Box) else [region.x, region.y]
     name = f"the {type(region).__name__.lower()} ({', '.join(f'{value:g}' for value in values)})"
     if not all(map(math.isfinite, values)):
@@ -68,7 +68,7 @@ def check_geometry(region: Region, size: Size) -> None:
     if isinstance(region, Box) and (region.x1 <= region.x0 or region.y1 <= region.y0):
         raise UserError(f"{name} is inverted or empty; give x0, y0, x1, y1 (two corners, not a width and height)")
     x0, y0, x1, y1 = values if isinstance(region, Box) else values * 2
-    clipped((x0, y0, x1, y1), size, name)
+    return clipped((x0, y0, x1, y1), size, name)
 
 
 @contextmanager

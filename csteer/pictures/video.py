@@ -64,7 +64,7 @@ def _unrelated(pictures: Sequence[PictureSource], index: int, first: Size, other
 
 
 @lru_cache(maxsize=16)
-def _file_clip(path: Path, _size: int, _modified: int) -> Clip:
+def _file_clip(path: Path, *_version: int) -> Clip:
     from csteer.pictures.video_file import VideoFile  # FFmpeg is slow to load, and photos never need it
 
     file = VideoFile(path)

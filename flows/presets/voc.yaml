@@ -3,10 +3,10 @@ name: voc
 seed: 0
 model: {id: HuggingFaceTB/SmolVLM-256M-Instruct, revision: null, device: auto, dtype: auto}
 marks: {shape: outline, place: center, scale: 1.0}
-# One folder can fill both roles: the sample's pictures are left out of the evaluation.
+# Copy the export here. The sample is drawn from `train`, and the evaluation from `val` and `test`, where it has them.
 sample:
   dataset: voc
-  path: dataset
+  path: .
   size: auto  # 192 pictures, or half of a smaller dataset
   questions: [name, name-open, which, which-open, left, left-reversed, same]
 rollout: {count: 8, temperature: 1.0}
@@ -16,7 +16,7 @@ rewrite: {}
 vectorize: {design: pointed}
 evaluate:
   dataset: voc
-  path: dataset
+  path: .
   size: 2300
   questions: [name, name-open, which, which-open, left, left-reversed, same]
   strengths: [1, 1.5]

@@ -6,7 +6,7 @@ marks: {shape: outline, place: center, scale: 1.0}
 # The sample is drawn from `train`, and the evaluation from `val` and `test`.
 sample:
   dataset: yolo
-  path: data.yaml
+  path: .
   size: auto  # 192 pictures, or half of a smaller dataset
   questions: [name, name-open, which, which-open, left, left-reversed, same]
 rollout: {count: 8, temperature: 1.0}
@@ -16,7 +16,7 @@ rewrite: {}
 vectorize: {design: pointed}
 evaluate:
   dataset: yolo
-  path: data.yaml
+  path: .
   size: 2300
   questions: [name, name-open, which, which-open, left, left-reversed, same]
   strengths: [1, 1.5]

@@ -1,4 +1,4 @@
-"""A COCO instances file. A record is parsed only when its picture is read."""
+"""A COCO instances file, or a detector's results. A record is parsed only when its picture is read."""
 
 import filecmp
 import os
@@ -10,15 +10,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from csteer.datasets.own.labels import Labelled, Labels, Listing, Outline, spoken, turned
-from csteer.datasets.own.photos import SPECK, is_speck
-from csteer.datasets.request import Request
+from csteer.datasets.own.labels import Annotation, Labels, Photo, scaled_polygons, turned
 from csteer.datasets.survey import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Numeral, Text, as_name, expecting, local_path
-from csteer.items.regions import Box, Mask, Size
+from csteer.items.regions import Box, Mask
 from csteer.items.user_files import parse_json, read_text, tails
-from csteer.pictures.masks import read_polygons
 from csteer.pictures.media import file_version, is_on_its_side, picture_size
 
 _EXPORT = "export it as COCO instances (object detection), with a `bbox` or `segmentation` for each object"
@@ -28,6 +25,7 @@ _OTHER_KINDS = {"segments_info": "panoptic segments", "caption": "captions", "ke
 class _Category(Form, extra="ignore"):
     id: Name
     name: Name
+    supercategory: Any = None
 
 
 class _Image(Form, extra="ignore"):
@@ -41,7 +39,6 @@ class _Attributes(Form, extra="ignore"):
 
 
 class _Annotation(Form, extra="ignore"):
-    category_id: Name
     iscrowd: Annotated[bool, expecting("0 or 1")] = False
     bbox: Annotated[tuple[Numeral, Numeral, Numeral, Numeral] | tuple[()], expecting("[x, y, width, height]")] = ()
     segmentation: Annotated[dict[str, Any] | list[Any] | None, expecting("polygons or RLE")] = None
@@ -54,91 +51,99 @@ class _Keys(msgspec.Struct, gc=False):
 
     id: Any = None
     image_id: Any = None
+    category_id: Any = None
     file_name: Any = None
     iscrowd: Any = None
 
 
-class _Document:
-    def __init__(self, path: Path) -> None:
-        sections = _sections(path)
+class CocoLabels(Labels):
+    """With `results`, that list holds the annotations, and the file at `path` only the pictures and classes."""
+
+    def __init__(self, path: Path, results: Path | None = None) -> None:
+        sections = _sections(path) if results is None else _sections(path) | _sections(results, is_list=True)
         self.problems: list[str] = []
-        self.images, self.image_keys = _records(sections, "images", path)
-        self.annotations, self.annotation_keys = _records(sections, "annotations", path)
-        _check_kind(self.annotations, path)
-        self.names = self._names(_records(sections, "categories", path)[0])
-        self.from_label_studio = b'"Label Studio"' in bytes(sections.get("info", b""))
+        self._folders = _image_folders(path)
+        self._images, self._image_keys = _records(sections, "images", path)
+        self._annotations, self._annotation_keys = _records(sections, "annotations", results or path)
+        _check_kind(self._annotations, results or path)
+        self._categories = self._read_categories(
+            *_records({"categories": msgspec.Raw(b"[]")} | sections, "categories", path)
+        )
+        self._from_label_studio = b'"Label Studio"' in bytes(sections.get("info", b""))
         # The format ties `iscrowd` to RLE, so some converters set it on everything.
-        self.flags_crowds = not all(keys.iscrowd for keys in self.annotation_keys)
-        self.image_places: dict[str, int] = {}
-        for place, keys in enumerate(self.image_keys):
+        self._flags_crowds = not all(keys.iscrowd for keys in self._annotation_keys)
+        self.ids: dict[str, int] = {}  # with each one's place
+        for place, keys in enumerate(self._image_keys):
             if not (key := as_name(keys.id)):
                 self.problems.append(f"images[{place}]: `id` is missing; give a name or a number")
-            elif self.image_places.setdefault(key, place) != place:
+            elif self.ids.setdefault(key, place) != place:
                 self.problems.append(f"images[{place}]: the id {key} is repeated; give each record its own")
-        self.annotation_places: dict[str | None, list[int]] = defaultdict(list)
-        for place, keys in enumerate(self.annotation_keys):
-            self.annotation_places[key := as_name(keys.image_id)].append(place)
-            if key not in self.image_places:
-                self.problems.append(f"{self.annotation_name(place)}: {_not_listed('image_id', key)}")
+        self._places: dict[str | None, list[int]] = defaultdict(list)
+        for place, keys in enumerate(self._annotation_keys):
+            self._places[key := as_name(keys.image_id)].append(place)
+            if key not in self.ids:
+                self.problems.append(f"{self._annotation(place).where}: {_not_listed('image_id', key)}")
 
-    def annotation_name(self, place: int) -> str:
-        keys = self.annotation_keys[place]
-        return f"annotation {as_name(keys.id) or f'at place {place}'} (image {as_name(keys.image_id)})"
-
-    def _names(self, categories: list[msgspec.Raw]) -> dict[str, str]:
-        names: dict[str, str] = {}
-        for place, record in enumerate(categories):
-            with noting(self.problems, f"categories[{place}]"):
-                category = _Category.parse(parse_json(bytes(record)))
-                if names.setdefault(category.id, spoken(category.name)) != spoken(category.name):
-                    raise UserError(f"the id {category.id} is repeated; give each record its own")
-        return names
-
-
-class CocoLabels(Labels):
-    def __init__(self, request: Request) -> None:
-        if request.path is None or request.path.is_dir():
-            raise UserError(f"the coco dataset needs the instances JSON file; set {request.role}.path to it")
-        self._document = _document(*file_version(request.path))
-        self._folders = _image_folders(request.path)
-        self.ids, self.problems = self._document.image_places, self._document.problems
+    @cached_property
+    def classes(self) -> dict[str, Any]:
+        used = {as_name(keys.category_id) for keys in self._annotation_keys}
+        groups = {str(category.supercategory) for category, _ in self._categories.values()}
+        classes: dict[str, Any] = {}
+        for category, written_id in self._categories.values():
+            if category.id in used or category.name not in groups or category.name == category.supercategory:
+                classes.setdefault(category.name, written_id)  # Roboflow also lists the whole project as a category
+        return classes
 
     def where(self, key: str) -> str:
         return f"image {key}"
 
-    def read(self, key: str, problems: list[str]) -> Listing:
-        document = self._document
-        image = _Image.parse(parse_json(bytes(document.images[document.image_places[key]])))
-        declared = round(image.width) or None, round(image.height) or None
-        picture, objects = self._find(image.file_name), []
-        for place in document.annotation_places.get(key, ()):
-            with noting(problems, where := document.annotation_name(place)):
-                objects.append(self._labelled(_Annotation.parse(parse_json(bytes(document.annotations[place]))), where))
-        # Label Studio gives a turned photo its stored size, and scales polygons to that, but not boxes.
-        from_label_studio = document.from_label_studio or "upload" in tails(image.file_name)[0].split("/")[:-2]
-        if from_label_studio and is_on_its_side(picture) and declared == (stored := picture_size(picture)[::-1]):
-            return Listing(picture, [_in_fractions(labelled, stored) for labelled in objects])
-        return Listing(picture, objects, declared)
+    def _read_categories(self, records: list[msgspec.Raw], keys: list[_Keys]) -> dict[str, tuple[_Category, Any]]:
+        categories: dict[str, tuple[_Category, Any]] = {}
+        for place, record in enumerate(records):
+            with noting(self.problems, f"categories[{place}]"):
+                category = _Category.parse(parse_json(bytes(record)))
+                if categories.setdefault(category.id, (category, keys[place].id))[0].name != category.name:
+                    raise UserError(f"the id {category.id} is repeated; give each record its own")
+        return categories
 
-    def _labelled(self, annotation: _Annotation, where: str) -> Labelled:
-        if (name := self._document.names.get(annotation.category_id)) is None:
-            raise UserError(_not_listed("category_id", annotation.category_id))
-        from_cvat = isinstance(annotation.attributes, dict)  # which flags each mask that is drawn with a brush
-        if annotation.iscrowd and self._document.flags_crowds and not from_cvat:
-            return Labelled(where, name, skipped="a crowd")
-        x, y, width, height = annotation.bbox or (0, 0, 0, 0)
-        box = Box(x, y, x + width, y + height)
-        if is_speck(box):
-            return Labelled(where, name, skipped=SPECK)
-        if annotation.segmentation and annotation.segmentation != [[]]:
-            return Labelled(where, name, Mask(annotation.segmentation))
-        if not annotation.bbox and annotation.keypoints:
-            return Labelled(where, name, skipped="keypoints only")
-        if min(width, height) <= 0:
-            raise UserError(f"`bbox` is {list(annotation.bbox)}; give [x, y, width, height] with both sizes above 0")
-        rotation = _Attributes.parse(annotation.attributes).rotation if from_cvat else 0
-        where += f": with `bbox` [{x:g}, {y:g}, {width:g}, {height:g}] read as [x, y, width, height]"
-        return Labelled(where, name, turned(box, rotation))
+    def _fill(self, photo: Photo) -> None:
+        photo.annotations = [self._annotation(place).then(self._shaped) for place in self._places.get(photo.id, ())]
+        image = _Image.parse(parse_json(bytes(self._images[self.ids[photo.id]])))
+        photo.path = Path(image.file_name)  # if it is not found
+        photo.path = self._find(image.file_name)
+        photo.declared = round(image.width) or None, round(image.height) or None
+        # Label Studio gives a turned photo its stored size, and scales polygons to that, but not boxes.
+        from_label_studio = self._from_label_studio or "upload" in tails(image.file_name)[0].split("/")[:-2]
+        if from_label_studio and is_on_its_side(photo.path) and photo.declared[::-1] == picture_size(photo.path):
+            width, height = photo.declared = picture_size(photo.path)
+            photo.annotations = [one.then(_stretched, width / height) for one in photo.annotations]
+
+    def _annotation(self, place: int) -> Annotation:
+        keys = self._annotation_keys[place]
+        where = f"annotation {as_name(keys.id) or f'at place {place}'} (image {as_name(keys.image_id)})"
+        if keys.category_id is None or not self._categories:
+            return Annotation(place, where, id=keys.id)
+        if listed := self._categories.get(as_name(keys.category_id) or ""):
+            return Annotation(place, where, listed[0].name, keys.id)
+        return Annotation(place, where, id=keys.id, error=_not_listed("category_id", as_name(keys.category_id)))
+
+    def _shaped(self, annotation: Annotation) -> Annotation:
+        given = _Annotation.parse(parse_json(bytes(self._annotations[annotation.place])))
+        from_cvat = isinstance(given.attributes, dict)  # which flags each mask that is drawn with a brush
+        skipped = "a crowd" if given.iscrowd and self._flags_crowds and not from_cvat else None
+        mask = Mask(given.segmentation) if given.segmentation else None
+        if not (given.bbox or mask) and given.keypoints:
+            return replace(annotation, skipped="keypoints only", error="it has keypoints only; give it a `bbox`")
+        if not given.bbox or min(given.bbox[2:]) < 0:
+            if not mask:
+                raise UserError(f"`bbox` is {list(given.bbox)}; give [x, y, width, height] with both sizes above 0")
+            return replace(annotation, mask=mask, skipped=skipped)
+        x, y, width, height = given.bbox
+        box, where = Box(x, y, x + width, y + height), annotation.where
+        if not mask:
+            mask = turned(box, _Attributes.parse(given.attributes).rotation if from_cvat else 0)
+            where += f": with `bbox` [{x:g}, {y:g}, {width:g}, {height:g}] read as [x, y, width, height]"
+        return replace(annotation, where=where, box=box, mask=mask, skipped=skipped)
 
     def _find(self, file_name: str) -> Path:
         """As written, or else by the end of a path that was right on another machine."""
@@ -152,7 +157,7 @@ class CocoLabels(Labels):
                 if not (other.samefile(found[0]) or filecmp.cmp(other, found[0], shallow=False)):
                     raise UserError(f"{file_name} could be {found[0]} or {other}, which differ; move one away")
             return found[0]
-        folders = " or ".join(map(str, self._folders))
+        folders = " or ".join(str(folder) for folder in self._folders if folder.is_dir())
         raise UserError(f"{file_name} is not in {folders}; put it beside the JSON file or in images/")
 
     def _rival(self, file_name: str, tail: str) -> str | None:
@@ -162,26 +167,36 @@ class CocoLabels(Labels):
     @cached_property
     def _by_last_part(self) -> dict[str, list[str]]:
         names = defaultdict(list)
-        for keys in self._document.image_keys:
+        for keys in self._image_keys:
             names[str(keys.file_name).replace("\\", "/").rpartition("/")[2]].append(str(keys.file_name))
         return names
 
 
+def open_coco(path: Path, images: Path | None = None) -> CocoLabels:
+    """With `images`, `path` is a detector's results."""
+    return CocoLabels(images, path) if images else _kept(*file_version(path))
+
+
 @lru_cache(maxsize=2)  # a sample and an evaluation often share one file
-def _document(path: Path, _size: int, _modified: int) -> _Document:
-    return _Document(path)
+def _kept(path: Path, *_version: int) -> CocoLabels:
+    return CocoLabels(path)
 
 
-def _sections(path: Path) -> dict[str, msgspec.Raw]:
-    content = read_text(path).encode()
+def _sections(path: Path, is_list: bool = False) -> dict[str, msgspec.Raw]:
+    content = read_text(path).strip().encode()
+    if content.startswith(b"[") != is_list:
+        wanted = "a list of results, so it needs no `--images`" if is_list else "one JSON object"
+        fix = "remove that" if is_list else f"for a detector's results give `csteer label --images`, or else {_EXPORT}"
+        parse_json(content, str(path))
+        raise UserError(f"{path} is not {wanted}; {fix}")
     try:
-        return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
+        msgspec.json.decode(content, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
         # The slower parser says where the fault is, and takes the NaN that Python writes.
-        document = parse_json(content, str(path))
-    if not isinstance(document, dict):
-        raise UserError(f"{path} is not one JSON object, so it may be a model's results or a tool's tasks; {_EXPORT}")
-    return {key: msgspec.Raw(msgspec.json.encode(section)) for key, section in document.items()}
+        content = msgspec.json.encode(parse_json(content, str(path)))
+    if is_list:
+        return {"annotations": msgspec.Raw(content)}
+    return msgspec.json.decode(content, type=dict[str, msgspec.Raw]) if content.startswith(b"{") else {}
 
 
 def _records(sections: dict[str, msgspec.Raw], key: str, path: Path) -> tuple[list[msgspec.Raw], list[_Keys]]:
@@ -212,14 +227,8 @@ def _image_folders(path: Path) -> list[Path]:
     if beside.name == "annotations":
         folders += [beside.parent, beside.parent / "images", beside.parent / "images" / split]
     folders.append(beside / "data")  # FiftyOne's
-    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+    return list(dict.fromkeys(folders))
 
 
-def _in_fractions(labelled: Labelled, stored: Size) -> Labelled:
-    if not (isinstance(labelled.shape, Mask) and isinstance(labelled.shape.source, list)):
-        return labelled
-    polygons = read_polygons(labelled.shape.source, stored)
-    if len(polygons) != 1:
-        raise UserError(f"{labelled.where} is not one polygon, as Label Studio writes; give the picture's upright size")
-    corners = [value / stored[place % 2] for place, value in enumerate(polygons[0])]
-    return replace(labelled, shape=Outline(corners), in_fractions=True)
+def _stretched(annotation: Annotation, across: float) -> Annotation:
+    return replace(annotation, mask=scaled_polygons(annotation.mask, (across, 1 / across)))

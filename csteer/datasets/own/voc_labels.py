@@ -1,20 +1,22 @@
-"""Pascal VOC: an XML file for each picture."""
+"""Pascal VOC: an XML file for each picture, and the splits in ImageSets/Main."""
 
 import os
+import re
 from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from csteer.datasets.own.labels import Labelled, Labels, Listing, Outline, spoken, turned
-from csteer.datasets.request import Request
-from csteer.datasets.survey import noting
+from csteer.datasets.own.labels import Annotation, FilesByStem, Labels, Photo, split_named, splits_by_folder, turned
 from csteer.errors import UserError
-from csteer.items.forms import Form, Name, Numeral
-from csteer.items.regions import Box
-from csteer.items.user_files import file_id, read_bytes, tails
+from csteer.items.forms import Form, Numeral, as_name
+from csteer.items.regions import Box, Mask
+from csteer.items.user_files import file_id, read_bytes, read_text, tails
 from csteer.pictures.media import files_under, is_picture
 
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
@@ -27,7 +29,6 @@ class _Size(Form, extra="ignore"):
 
 
 class _Object(Form, extra="ignore"):
-    name: Name
     difficult: str = "0"
     rotation: Numeral = 0
 
@@ -46,46 +47,77 @@ class _Polygon(Form):
 
 
 class VocLabels(Labels):
-    def __init__(self, request: Request) -> None:
-        if request.path is None or not request.path.is_dir():
-            given = f"{request.path} is not a folder" if request.path else "the voc dataset needs a folder"
-            raise UserError(f"{given}; set {request.role}.path to the one with Annotations/ and JPEGImages/")
-        root = request.path.absolute()
-        self._files = {file_id(file, root): file for file in files_under(root) if file.lower().endswith(".xml")}
-        self._stems: dict[Path, dict[str, list[str]]] = {}
-        self.ids = self._files
-        if not self._files:
-            raise UserError(f"{root} holds no XML files; set {request.role}.path to the folder with Annotations/")
+    def __init__(self, path: Path) -> None:
+        if not path.is_dir():
+            raise UserError(f"{path} is not a folder; give the one with Annotations/ and JPEGImages/")
+        self._root, self._by_stem = path.absolute(), FilesByStem()
+        files = [file for file in files_under(self._root) if file.lower().endswith((".xml", ".txt"))]
+        self.ids: dict[str, str] = {file_id(file, self._root): file for file in files if file.lower().endswith(".xml")}
+        if not self.ids:
+            raise UserError(
+                f"{self._root} holds no XML files; put Annotations/ and JPEGImages/ there, or give their folder"
+            )
+        self.notes: list[str] = []
+        lists = [Path(file) for file in files if re.search(r"/imagesets/(main/)?\w+\.txt$", file, re.IGNORECASE)]
+        self.shared_files = lists
+        self.splits = self._listed_splits(lists) or splits_by_folder(self.ids)
 
-    def read(self, key: str, problems: list[str]) -> Listing:
-        file = Path(self._files[key])
-        document, objects = _parse(file), []
+    @cached_property
+    def classes(self) -> dict[str, Any]:
+        names: set[str | None] = set()
+        for file in self.ids.values():
+            with suppress(UserError):  # reported when its picture is read
+                names.update(as_name(element.findtext("name")) for element in _parse(Path(file)).findall("object"))
+        return {name: name for name in sorted(filter(None, names))}
+
+    def _listed_splits(self, lists: list[Path]) -> dict[str, set[str]]:
+        splits: dict[str, set[str]] = defaultdict(set)
+        for file in lists:
+            if split := "trainval" if file.stem.lower() == "trainval" else split_named(file.stem):
+                splits[split] |= self._listed_in(file)
+        if both := splits.pop("trainval", None):
+            splits["train"] |= both - splits["val"] - splits["test"]
+        return splits
+
+    def _listed_in(self, file: Path) -> set[str]:
+        """A line is an XML file's name without its ending, or else its picture's path."""
+        folder = re.split("/imagesets/(?!.*/imagesets/)", str(file), flags=re.IGNORECASE)[0]
+        keys = {tail: key for key, xml in self.ids.items() if xml.startswith(f"{folder}/") for tail in tails(key[:-4])}
+        listed, missing = set(), []
+        for line in filter(None, map(as_name, read_text(file).splitlines())):
+            names = [name for tail in tails(line) for name in (tail, os.path.splitext(tail)[0], tail.partition(" ")[0])]
+            if key := next(filter(None, map(keys.get, names)), None):
+                listed.add(key)
+            else:
+                missing.append(line)
+        if missing:
+            self.notes.append(f"{len(missing):,} names in {file} have no XML file, such as {missing[0]}")
+        return listed
+
+    def _fill(self, photo: Photo) -> None:
+        photo.label_file = Path(self.ids[photo.id])
+        document = _parse(photo.label_file)
+        photo.annotations = [
+            Annotation(place, f"{photo.id}, object {place + 1}", as_name(element.findtext("name"))).then(
+                _shaped, element
+            )
+            for place, element in enumerate(document.findall("object"))
+        ]
         size = _Size.parse(_texts(document.find("size")))
-        picture = self._find(file, _texts(document).get("filename", ""))
-        for number, element in enumerate(document.findall("object"), start=1):
-            with noting(problems, where := f"{key}, object {number}"):
-                objects.append(_labelled(element, where))
-        return Listing(picture, objects, (round(size.width) or None, round(size.height) or None), file)
+        photo.declared = round(size.width) or None, round(size.height) or None
+        photo.path = self._find(photo.label_file, _texts(document).get("filename", ""))
 
     def _find(self, file: Path, filename: str) -> Path:
         """By the XML file's own name first, because `<filename>` goes stale when both are renamed."""
         folders, named = _picture_folders(file.parent), (tails(filename) or [""])[-1]
         for stem in (file.stem, os.path.splitext(named)[0]):
-            found = [folder / name for folder in folders for name in self._stems_in(folder).get(stem, ())]
-            found = list(filter(is_picture, found))
+            found = [Path(path) for folder in folders for path in self._by_stem.find(folder, stem) if is_picture(path)]
             found = [path for path in found if path.name == named] or found
             if len({path.resolve() for path in found}) > 1:
                 raise UserError(f"its picture could be {found[0]} or {found[1]}; move one away")
             if found:
                 return found[0]
         raise UserError(f"there is no picture called {file.stem} beside it, or in JPEGImages/ or images/; put it there")
-
-    def _stems_in(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._stems:
-            self._stems[folder] = defaultdict(list)
-            for name in sorted(next(os.walk(folder), ("", [], []))[2]):
-                self._stems[folder][name.rpartition(".")[0] or name].append(name)
-        return self._stems[folder]
 
 
 def _picture_folders(folder: Path) -> list[Path]:
@@ -117,24 +149,25 @@ def _texts(element: Element | None) -> dict[str, Any]:
     return {child.tag: text for child in (() if element is None else element) if (text := (child.text or "").strip())}
 
 
-def _labelled(element: Element, where: str) -> Labelled:
+def _shaped(annotation: Annotation, element: Element) -> Annotation:
     from_cvat = {
         found.findtext("name", ""): found.findtext("value") for found in element.findall("attributes/attribute")
     }
     given = _Object.parse(_texts(element) | {"rotation": from_cvat.get("rotation") or None})
-    name = spoken(given.name)
     if given.difficult.lower() in ("1", "true"):
-        return Labelled(where, name, skipped="flagged difficult")
+        annotation = replace(annotation, skipped="flagged difficult")
     points = _texts(element.find("polygon"))
     numbers = list(takewhile(lambda number: f"x{number}" in points, count(1)))
-    if len(numbers) > 2:
-        corners = [points.get(f"{axis}{number}") for number in numbers for axis in "xy"]
-        return Labelled(where, name, Outline(_Polygon.parse({"polygon": corners}).polygon))
+    corners = [points.get(f"{axis}{number}") for number in numbers for axis in "xy"]
+    polygon = Mask([_Polygon.parse({"polygon": corners}).polygon]) if len(numbers) > 2 else None
     if element.find("bndbox") is None:
-        raise UserError("it has no <bndbox>; add one, or remove the object")
+        if not polygon:
+            raise UserError("it has no <bndbox>; add one, or remove the object")
+        return replace(annotation, mask=polygon)
     box = _Corners.parse(_texts(element.find("bndbox")))
     if 0 < max(box.xmax, box.ymax) <= 1:
         raise UserError("<bndbox> looks like fractions of the picture; multiply by its size")
     # VOC counts pixels from 1, and includes the last.
     left, top = (value - 1 if value >= 1 else value for value in (box.xmin, box.ymin))
-    return Labelled(where, name, turned(Box(left, top, box.xmax, box.ymax), given.rotation))
+    upright = Box(left, top, box.xmax, box.ymax)
+    return replace(annotation, box=upright, mask=polygon or turned(upright, given.rotation))

@@ -76,7 +76,7 @@ def test_a_reversed_comparison_names_the_landmark_first_and_asks_about_the_secon
     assert set(Counter(item.answer for item in items).values()) == {20}
 
 
-@pytest.mark.parametrize("questions", [None, "choices", "left", ["left-reversed", "left"]])
+@pytest.mark.parametrize("questions", ["left", ["left-reversed", "left"]])
 def test_a_sample_for_a_fit_asks_about_each_pair_in_both_orders(tmp_path, questions):
     row = [{"category_id": 1, "bbox": [40 * number, 40, 15, 20]} for number in range(4)]
     items = load(Request("sample", tmp_path, write(tmp_path, row, count=10), questions=questions))
@@ -117,7 +117,7 @@ def test_a_description_has_a_sentence_for_each_marker(tmp_path):
 
 def test_one_category_works_and_close_calls_are_not_asked(tmp_path):
     row = [{"category_id": 1, "bbox": [20 * number, 40 + number, 15, 20]} for number in range(9)]
-    path = write(tmp_path, row)
+    path = edited(write(tmp_path, row), lambda document: document["categories"].pop())
     assert [(item.category, len(item.regions)) for item in loaded(path)] == [("left", 4)] * 2
     with pytest.raises(UserError, match="no `name` question"):
         loaded(path, questions="name")
@@ -156,7 +156,7 @@ def test_every_bad_annotation_is_reported(tmp_path):
         "outside": {"bbox": [150, 70, 170, 90]},
         "fractions": {"bbox": [0.7, 0.7, 0.6, 0.6]},
         "does not list": {"category_id": 9},
-        "empty": {"segmentation": {"size": [100, 200], "counts": [20000]}},
+        "empty": {"bbox": [], "segmentation": {"size": [100, 200], "counts": [20000]}},
         "0 or 1": {"iscrowd": "many"},
     }
     with pytest.raises(BadRecords) as raised:
@@ -200,7 +200,7 @@ def test_a_survey_counts_every_object_by_class_and_reason(tmp_path):
     objects = [DOG, DOG, OWL, OWL | BRUSHED, OWL | {"bbox": [90, 90, 3, 1]}, {"category_id": 1, "keypoints": [1, 1, 2]}]
     loaded(write(tmp_path, objects, count=3), size=1, survey=(survey := Survey(everything=True)))
     assert survey.objects == {
-        "dog": {"used": 1, "over 4 marks, or on a marked object": 1, "beyond `size`": 4, "keypoints only": 3},
+        "dog": {"used": 1, "beyond the marks, or on a marked object": 1, "beyond `size`": 4, "keypoints only": 3},
         "eagle owl": {"used": 1, "beyond `size`": 2, "a crowd": 3, "under 2 pixels wide or high": 3},
     }
 

@@ -57,7 +57,7 @@ def test_polygons_and_turned_boxes_are_drawn_and_difficult_objects_counted(tmp_p
 @pytest.mark.parametrize(
     "text, cause",
     [
-        (document(DOG, OWL, element("cat", (1, 1, 300, 50))), "a.xml, object 3: .* outside the 200x100"),
+        (document(DOG, OWL, element("cat", (150, 1, 300, 50))), "a.xml, object 3: .* outside the 200x100"),
         (document(DOG, OWL, element("cat", (0.1, 0.1, 0.5, 0.5))), "fractions"),
         (document(DOG, OWL, element("cat", (1, 1, "", 50))), "`xmax` is missing"),
         (document(DOG, OWL, "<object><name>cat</name></object>"), "no <bndbox>"),

@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 
 from csteer import Box, UserError
-from csteer.datasets import data_paths, load_items
+from csteer.datasets import load_items
 from csteer.datasets.request import Request
 from csteer.datasets.survey import BadRecords, Survey
 from csteer.pictures.masks import measure_mask
@@ -76,9 +76,8 @@ def test_the_layouts_that_tools_export_are_read(tmp_path, settings, picture, lab
 
 
 def test_a_folder_with_a_list_of_classes_needs_no_yaml(tmp_path):
-    path = write(tmp_path, {"classes.txt": "dog\r\neagle owl\r\n\r\n", "a.png": None, "a.txt": LINES})
+    write(tmp_path, {"classes.txt": "dog\r\neagle owl\r\n\r\n", "a.png": None, "a.txt": LINES})
     assert objects(loaded(tmp_path)) == OBJECTS
-    assert data_paths("yolo", tmp_path) == [path]
 
 
 def test_train_gives_the_sample_and_val_the_evaluation_wherever_the_data_lies(tmp_path):
@@ -96,7 +95,8 @@ def test_a_survey_names_the_drawn_label_files_and_counts_those_without_a_picture
     path = one_picture(tmp_path, settings=NAMES + "train: images")
     write(tmp_path, {"labels/lost.txt": LINES, "labels/classes.txt": "dog", "images/background.png": None})
     loaded(path, survey=(survey := Survey(everything=True)))
-    assert (survey.label_files, survey.stray_label_files, len(survey.pictures)) == ([tmp_path / "labels/a.txt"], 1, 2)
+    assert survey.label_files == [tmp_path / name for name in ("labels/classes.txt", "data.yaml", "labels/a.txt")]
+    assert (survey.stray_label_files, len(survey.pictures)) == (1, 2)
 
 
 def test_every_bad_line_is_reported(tmp_path):
