@@ -61,11 +61,12 @@ class CocoLabels(Labels):
 
     def __init__(self, path: Path, results: Path | None = None) -> None:
         sections = _sections(path) if results is None else _sections(path) | _sections(results, is_list=True)
+        self.sections = sections
         self.problems: list[str] = []
         self._folders = _image_folders(path)
         self._images, self._image_keys = _records(sections, "images", path)
-        self._annotations, self._annotation_keys = _records(sections, "annotations", results or path)
-        _check_kind(self._annotations, results or path)
+        self.annotations, self._annotation_keys = _records(sections, "annotations", results or path)
+        _check_kind(self.annotations, results or path)
         self._categories = self._read_categories(
             *_records({"categories": msgspec.Raw(b"[]")} | sections, "categories", path)
         )
@@ -128,7 +129,7 @@ class CocoLabels(Labels):
         return Annotation(place, where, id=keys.id, error=_not_listed("category_id", as_name(keys.category_id)))
 
     def _shaped(self, annotation: Annotation) -> Annotation:
-        given = _Annotation.parse(parse_json(bytes(self._annotations[annotation.place])))
+        given = _Annotation.parse(parse_json(bytes(self.annotations[annotation.place])))
         from_cvat = isinstance(given.attributes, dict)  # which flags each mask that is drawn with a brush
         skipped = "a crowd" if given.iscrowd and self._flags_crowds and not from_cvat else None
         mask = Mask(given.segmentation) if given.segmentation else None
