@@ -6,10 +6,10 @@ from dataclasses import replace
 from csteer.items.item import Item, Kind
 from csteer.vectors import VectorSet
 from csteer.verdict.harm import falls
-from csteer.verdict.record import Verdict
+from csteer.verdict.record import GENERAL, Verdict
 from csteer.verdict.statistics import FEWEST_CHANGED, Paired
 from csteer.verdict.trial import by_kind
-from csteer.verdict.words import KINDS, counted, guard_outcome, harms_of
+from csteer.verdict.words import FORMS, KINDS, counted, guard_outcome, harms_of
 
 
 def why_not_champion(verdict: Verdict, design: str) -> str | None:
@@ -21,16 +21,16 @@ def why_not_champion(verdict: Verdict, design: str) -> str | None:
     if harms := harms_of(verdict):
         return f"it does harm: {'; '.join(harms)}"
     if verdict.result != "helps":
-        return f"its verdict is {verdict.result}"
+        return "it lowers the score" if verdict.result == "hurts" else "the test shows no gain that could not be luck"
     if verdict.not_above:
         return f"it does not score above the {' and '.join(verdict.not_above)} control"
-    untested = (why for kind in verdict.plans if (why := _why_untested(verdict, kind)))
-    failed = (f"the guard {name} {guard_outcome(guard)}" for name, guard in verdict.guards.items() if not guard.passed)
-    return next(untested, None) or next(failed, None)
+    untested = [why for kind in verdict.plans if (why := _why_untested(verdict, kind))]
+    failed = [f"the guard {name} {guard_outcome(name, g)}" for name, g in verdict.guards.items() if not g.passed]
+    return next(iter(untested + failed), None)
 
 
 def _why_untested(verdict: Verdict, kind: Kind) -> str | None:
-    part, plan = verdict.part_for(kind), f"its Plan for {KINDS[kind]} questions"
+    part, plan = verdict.by_kind.get(kind), f"its Plan for {KINDS[kind]} questions"
     if part is None:
         return f"{plan} has no verdict of its own; give it one with `csteer evaluate --tune` on such questions"
     if part.needs_judge == part.n:
@@ -48,12 +48,11 @@ def next_step(verdict: Verdict, design: str, uri: str) -> str:
         return "Next, set a model judge in params.yaml (judge.kind: openai), or evaluate on short answers."
     if verdict.result == "helps" and any(guard.needed for guard in verdict.guards.values()):
         return "Next, give the guards that are too small more questions."
+    if design == "pointed" and GENERAL in verdict.guards and not verdict.guards[GENERAL].passed:
+        return "Next, set vectorize.region_tokens to pooled, or lower evaluate.strengths, so that less is harmed."
     if design not in ("fitted", "pointed"):
         return "Next, try the design that optimises the vectors: csteer build --set vectorize.design=fitted"
     return "Next, try a larger sample.size and evaluate.size, other vectorize.layers, or a larger model."
-
-
-_FORMS = {"markers": "that cite a marker", "no-markers": "that cite no marker"}
 
 
 def why_no_stand_in(champion: VectorSet, challenger: VectorSet) -> str | None:
@@ -67,11 +66,13 @@ def why_no_stand_in(champion: VectorSet, challenger: VectorSet) -> str | None:
         return f"{other}; {back}, or move the alias with `csteer vectors promote`"
     if held.modality != new.modality:
         return f"is for {held.modality}s"
+    if challenger.needs_regions and not champion.needs_regions:
+        return "also takes drawn-in marks without regions; if nobody sends those, use `csteer vectors promote`"
     for kind, forms in champion.covers.items():
         if kind not in challenger.covers:
             return f"also answers {KINDS[kind]} questions"
         if lost := [form for form in forms if form not in challenger.covers[kind]]:
-            return f"also steers {KINDS[kind]} questions {_FORMS[lost[0]]}"
+            return f"also steers {KINDS[kind]} questions {FORMS[lost[0]]}"
     guarded, asked = (version.verdict.guards if version.verdict else {} for version in (champion, challenger))
     if missing := [name for name in guarded if name not in asked]:
         return f"was held to the guard {missing[0]}; add it to evaluate.guards, or use `csteer vectors promote`"
@@ -104,8 +105,9 @@ def with_inherited(verdict: Verdict, parent: VectorSet) -> Verdict:
     return replace(
         verdict,
         inherited=kinds,
+        temperature=parent.verdict.temperature if "choices" in kinds else verdict.temperature,
         plans=verdict.plans | {kind: parent.plans[kind] for kind in kinds},
         covers=verdict.covers | {kind: parent.covers[kind] for kind in kinds},
-        by_kind=verdict.by_kind | {kind: part for kind in kinds if (part := parent.verdict.part_for(kind))},
+        by_kind=verdict.by_kind | {kind: part for kind, part in parent.verdict.by_kind.items() if kind in kinds},
         guards={name: guard for name, guard in parent.verdict.guards.items() if not guard.passed} | verdict.guards,
     )

@@ -1,6 +1,5 @@
-"""The paper's ablations. Variants share every stage whose key they share, and none is registered."""
+"""The paper's ablations and benchmark tables. Variants share what stages they can, and none is registered."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from prefect import flow
@@ -9,6 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from csteer.files import digest, read_json, write_atomically, write_json
 from csteer.flows.pipeline import (
     artifact_key,
+    as_task,
     escaped,
     explaining_mistakes,
     link,
@@ -18,8 +18,10 @@ from csteer.flows.pipeline import (
     running,
 )
 from csteer.paper.ablations import attention_figure, figure_of, table_of, variants
+from csteer.paper.benchmark import dataset_paths, run_benchmark
 from csteer.registry.runs import log_verdict, tracked_run
 from csteer.registry.store import open_registry
+from csteer.registry.versions import open_vectors
 from csteer.tasks.build import Build
 from csteer.tasks.preflight import preflight
 from csteer.tasks.progress import say
@@ -66,11 +68,10 @@ def ablate(
                 ):
                     write_atomically(folder / f"attention-{dataset}.png", maps)
             rows = table_of(what, verdicts)
-            _write(
-                folder,
-                rows,
-                figure_of(what, verdicts),
-                [{"variant": name, **v.to_json()} for (_, name), v in verdicts.items()],
+            write_atomically(folder / "table.md", markdown_table(rows).encode())
+            write_atomically(folder / "plot.png", figure_of(what, verdicts))
+            write_json(
+                folder / "verdicts.json", [{"variant": name, **v.to_json()} for (_, name), v in verdicts.items()]
             )
             registry.client.log_artifacts(parent, str(folder))
         files = link("The plot, the verdicts and each variant's run", registry.run_link(parent))
@@ -79,7 +80,12 @@ def ablate(
     return {"folder": str(folder), "rows": rows}
 
 
-def _write(folder: Path, rows: list[dict[str, Any]], plot: bytes, verdicts: list[dict[str, Any]]) -> None:
-    write_atomically(folder / "table.md", markdown_table(rows).encode())
-    write_atomically(folder / "plot.png", plot)
-    write_json(folder / "verdicts.json", verdicts)
+@flow(name="benchmark")
+def benchmark(name: str, vectors: list[str], data: list[str], only: list[str], overrides: list[str]) -> dict[str, Any]:
+    build = Build.open(overrides=overrides)
+    paths, vector_sets = dataset_paths(build, name, data, only), [open_vectors(each) for each in vectors]
+    with running(build):
+        table = as_task("benchmark", run_benchmark, build, name, vector_sets, paths, overrides)
+    file = build.workspace.root / "runs" / f"benchmark-{name}-{digest(table)[:8]}" / "table.json"
+    write_json(file, table)
+    return table | {"file": str(file)}

@@ -10,7 +10,6 @@ import safetensors.numpy
 
 from csteer.items.item import Item
 from csteer.judge import Case, Grade
-from csteer.judge.offline import can_grade
 from csteer.plan import Plan
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, Job, by_picture, in_shards
@@ -18,51 +17,49 @@ from csteer.verdict.arms import Arm, Ask, Outcome, choose
 from csteer.verdict.trial import by_kind
 from csteer.weights import Weights
 
-Answer = tuple[Item, Arm, dict[str, Any]]
+Said = tuple[Item, Arm, dict[str, Any]]  # with the job's row: `log_probs`, or `text` and `cut_off`
 JobOf = Callable[[Sequence[Item]], Job]  # the job that answers a shard, each Item in every arm
+Grading = Callable[[Iterator[list[Said]]], list[Outcome]]  # of open answers, which come shard by shard
+MAPPED_PICTURES = 4
 
 
-def asking(build: Build, weights: Weights) -> Ask:
+def asking(build: Build, weights: Weights, max_tokens: int | None = None, grading: Grading | None = None) -> Ask:
+    """By default open answers are as long as the evaluation's, and the judge grades them."""
+
     def ask(items: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
         # A job is told only what it uses, so that unsteered arms are shared between builds.
         used = weights if any(arm.plan for arm in arms) else None
         reminder = reminder_of(build) if any(arm.reminder for arm in arms) else ""
-        seed, most = build.config.seed, build.config.evaluate.max_tokens
+        seed, most = build.config.seed, max_tokens or build.config.evaluate.max_tokens
 
         def job(shard: Sequence[Item]) -> Job:
             return build.job(
                 JOBS.answers, shard, arms=arms, weights=used, seed=seed, reminder=reminder, max_tokens=most
             )
 
-        return _outcomes(build, items, arms, job)
+        return outcomes_of(build, items, arms, job, grading)
 
     return ask
 
 
-def asked_by(build: Build, arm: str, items: Sequence[Item], job: JobOf) -> list[Outcome]:
-    """Items of any kind, in one arm that has a job of its own."""
-    return [outcome for asked in by_kind(items).values() for outcome in _outcomes(build, asked, [Arm(arm)], job)]
-
-
-def rough_items(build: Build, items: Sequence[Item]) -> set[str]:
-    """The ids of those that the judge can only score by their words."""
-    if build.config.judge.kind != "offline":
-        return set()
-    return {item.id for item in items if item.kind == "open" and not can_grade(item.question, item.answer, item.rubric)}
+def outcomes_of(
+    build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf, grading: Grading | None = None
+) -> list[Outcome]:
+    outcomes = []
+    for kind, asked in by_kind(items).items():
+        shards = _answers(build, asked, arms, job)
+        if kind == "open":
+            outcomes += grading(shards) if grading else _judged(build, shards)
+        else:
+            outcomes += [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
+    return outcomes
 
 
 def reminder_of(build: Build) -> str:
     return build.config.evaluate.reminder or build.prompts["reminder"]
 
 
-def _outcomes(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> list[Outcome]:
-    shards = _answers(build, items, arms, job)
-    if items and items[0].kind == "open":
-        return _graded(build, shards)
-    return [choose(item, arm.name, row["log_probs"]) for shard in shards for item, arm, row in shard]
-
-
-def _answers(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> Iterator[list[Answer]]:
+def _answers(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> Iterator[list[Said]]:
     shards = in_shards(items)
     names = [arm.name for arm in arms]
     label = f"evaluate: {len(arms) - 1} Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
@@ -71,31 +68,27 @@ def _answers(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobO
         yield [(item, arm, row) for (item, arm), row in zip(product(shard, arms), json.loads(result), strict=True)]
 
 
-def _graded(build: Build, shards: Iterator[list[Answer]]) -> list[Outcome]:
-    answers: list[Answer] = []
+def _judged(build: Build, shards: Iterator[list[Said]]) -> list[Outcome]:
+    answers: list[Said] = []
     grading: Future[list[Grade]] | None = None
     grades: list[Grade] = []
     with build.judge(build.config.judge) as judge, ThreadPoolExecutor(1) as pool:
         for shard in shards:
             grades += grading.result() if grading else []
-            grading = pool.submit(
-                judge.score, [Case(i.question, i.answer, row["text"], i.rubric) for i, _, row in shard]
-            )
+            cases = [Case(i.question, i.answer, row["text"], i.rubric, names=i.names) for i, _, row in shard]
+            grading = pool.submit(judge.score, cases)
             answers += shard
         grades += grading.result() if grading else []
     return [
-        Outcome(item.id, arm.name, row["text"], grade.score, cut_off=row["cut_off"])
+        Outcome(item.id, arm.name, row["text"], grade.score, cut_off=row["cut_off"], rough=grade.rough)
         for (item, arm, row), grade in zip(answers, grades, strict=True)
     ]
 
 
-PICTURES = 4
-
-
-def gazes(build: Build, weights: Weights, plan: Plan, items: Sequence[Item]) -> list[tuple[Item, Any]]:
+def attention_maps(build: Build, weights: Weights, plan: Plan, items: Sequence[Item]) -> list[tuple[Item, Any]]:
     """The first question on each of the first single pictures, with its maps: [2, rows, columns]."""
     single = [item for item in items if len(item.images) == 1]
-    if not (shown := [picture[0] for picture in by_picture(single)[:PICTURES]]):
+    if not (shown := [picture[0] for picture in by_picture(single)[:MAPPED_PICTURES]]):
         return []
     # Pointing blends in values wherever the model would have looked, so a ratio would show mostly its divisor.
     general = build.prompts["general-question"] if weights.gains is None else None

@@ -80,8 +80,8 @@ class Evaluate(Source):
     @field_validator("guards")
     @classmethod
     def _names_differ(cls, guards: list[Guard]) -> list[Guard]:
-        if len({guard.name for guard in guards}) < len(guards):
-            raise ValueError("two guards have one name; give each its own")
+        if len({"general", *(guard.name for guard in guards)}) <= len(guards):
+            raise ValueError("two guards have one name, or one is called `general`, like csteer's own; rename it")
         return guards
 
     @field_validator("strengths")

@@ -1,19 +1,23 @@
-"""Asks the guards' questions plain, and as the finished version would answer them."""
+"""Asks the guards' questions plain, and as the finished version would answer its users."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 from csteer.errors import UserError
 from csteer.items.item import Item
+from csteer.pictures.crop import lone_region
 from csteer.pictures.identity import side_key
-from csteer.questions import steers_item
-from csteer.tasks.asking import asking, rough_items
+from csteer.pictures.render import view_key
+from csteer.questions import Asked, decide
+from csteer.tasks.asking import Said, asking
 from csteer.tasks.build import Build
 from csteer.tasks.config import Guard, Source
+from csteer.tasks.rivals import on_crops
+from csteer.tasks.shards import by_picture
 from csteer.vectors import VectorSet
-from csteer.verdict.arms import BASELINE, Arm, Outcome
-from csteer.verdict.harm import guard_result
-from csteer.verdict.record import GuardResult
+from csteer.verdict import general
+from csteer.verdict.arms import BASELINE, Ask, Outcome, both_arms, steering_only
+from csteer.verdict.harm import GuardAnswers, guard_result
+from csteer.verdict.record import GENERAL, GuardResult
 from csteer.verdict.split import unseen
 from csteer.verdict.trial import by_kind
 
@@ -41,20 +45,52 @@ def held_out(guard: Guard, items: list[Item], seen: set[str]) -> list[Item]:
     return kept
 
 
-def ask_guard(build: Build, version: VectorSet, guard: Guard) -> tuple[GuardResult, list[Item], list[Outcome]]:
+def ask_guards(build: Build, version: VectorSet, test: Sequence[Item]) -> dict[str, tuple[GuardResult, GuardAnswers]]:
     """`version` has its verdict, which says what it steers."""
-    given = guard_items(build, guard)
-    items, steers, ask = (
-        held_out(guard, given, version.seen),
-        partial(steers_item, version),
-        asking(build, version.weights),
-    )
-    outcomes = []
-    for kind, asked in by_kind([item for item in items if steers(item)]).items():
-        outcomes += ask(asked, [BASELINE, Arm("steered", version.plan_for(kind))])
-    for asked in by_kind([item for item in items if not steers(item)]).values():
-        plain = ask(asked, [BASELINE])
-        outcomes += plain + [replace(outcome, arm="steered") for outcome in plain]
-    clusters, steered = {item.id: side_key(item) for item in items}, {item.id for item in items if steers(item)}
-    result = guard_result(outcomes, clusters, guard.margin, steered, rough_items(build, items), len(given) - len(items))
-    return result, items, outcomes
+    ask = asking(build, version.weights, general.MAX_TOKENS, _graded_by_rule)
+    answers = as_served(version, _general_items(build, version, test), ask)
+    guards = {GENERAL: (general.general_result(answers), answers)}
+    for guard in build.config.evaluate.guards:
+        given = guard_items(build, guard)
+        items = held_out(guard, given, version.seen)
+        answers = as_served(version, items, asking(build, version.weights))
+        guards[guard.name] = guard_result(answers, guard.margin, dropped=len(given) - len(items)), answers
+    return guards
+
+
+def as_served(version: VectorSet, items: list[Item], ask: Ask) -> GuardAnswers:
+    steered, refused = set(), {}
+    for item in items:
+        try:
+            if decide(version, Asked.of(item)).plan:
+                steered.add(item.id)
+        except UserError as error:
+            refused[item.id] = str(error)
+    outcomes = ask([item for item in items if item.id in refused], [BASELINE])
+    outcomes += [Outcome(item, "steered", reason, 0.0) for item, reason in refused.items()]
+    served = steering_only(lambda item: item.id in steered, ask)
+    for kind, asked in by_kind([item for item in items if item.id not in refused]).items():
+        outcomes += served(asked, both_arms(version.plans.get(kind, ())))
+    return GuardAnswers(items, outcomes, {item.id: side_key(item) for item in items}, steered, set(refused))
+
+
+def _general_items(build: Build, version: VectorSet, test: Sequence[Item]) -> list[Item]:
+    pictures = by_picture(test, view_key)
+    dataset = "scenes-video" if version.provenance.modality == "video" else "scenes"
+    size = general.SCENE_QUESTIONS * min(general.SCENES, len(pictures))
+    scenes = guard_items(build, Guard(name=GENERAL, dataset=dataset, size=size, questions=["color", "shape"]))
+    pairs = list(general.about_looks(pictures[: general.CROPPED_PICTURES]))
+    croppable = [item for pair in pairs if len(pair) == 2 and all(map(lone_region, pair)) for item in pair]
+    return [
+        *general.descriptions(pictures[: general.DESCRIBED_PICTURES]),
+        *general.on_scenes(unseen(scenes, version.seen)),
+        *general.told_apart(pairs, on_crops(build, croppable)),
+    ]
+
+
+def _graded_by_rule(shards: Iterator[list[Said]]) -> list[Outcome]:
+    return [
+        Outcome(item.id, arm.name, row["text"], general.score_description(item, row["text"]), cut_off=row["cut_off"])
+        for shard in shards
+        for item, arm, row in shard
+    ]

@@ -12,10 +12,10 @@ from csteer.models.checkpoint import folder_revision
 from csteer.pictures.identity import side_key
 from csteer.pictures.overlay import MarkStyle
 from csteer.questions import steers_item
-from csteer.tasks.asking import asking, rough_items
+from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet
-from csteer.verdict.arms import main_arms, scores_by_arm, steering_only
+from csteer.verdict.arms import both_arms, rough_items, scores_by_arm, steering_only
 from csteer.verdict.split import split_items, unseen
 from csteer.verdict.statistics import Paired
 from csteer.verdict.trial import by_kind
@@ -79,11 +79,12 @@ def _on_this_copy(build: Build, vector_set: VectorSet) -> VectorSet:
 
 
 def _paired(build: Build, first: VectorSet, second: VectorSet, test: Sequence[Item]) -> Paired:
-    scores = []
+    scores, rough = [], set()
     for vector_set in (first, second):
         ask = steering_only(partial(steers_item, vector_set), asking(build_for(build, vector_set), vector_set.weights))
         # In the arms of an evaluation, whose finished shards then serve again.
         kinds = by_kind(test).items()
-        outcomes = [o for kind, asked in kinds for o in ask(asked, main_arms(vector_set.plans.get(kind, ())))]
+        outcomes = [o for kind, asked in kinds for o in ask(asked, both_arms(vector_set.plans.get(kind, ())))]
         scores.append(scores_by_arm(outcomes).get("steered", {}))
-    return Paired(scores[0], scores[1], {item.id: side_key(item) for item in test}, rough_items(build, test))
+        rough |= rough_items(test, outcomes)
+    return Paired(scores[0], scores[1], {item.id: side_key(item) for item in test}, rough)

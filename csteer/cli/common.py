@@ -49,14 +49,15 @@ def printable(text: str) -> str:
 
 def print_verdict(stored: dict[str, Any]) -> None:
     from csteer.verdict.record import Verdict
-    from csteer.verdict.words import RESULTS, guard_status, headline, interval_text, named_parts, remarks
+    from csteer.verdict.words import arm_name, guard_rows, guessing, headline, interval_text, part_rows, remarks
 
     verdict = Verdict.from_json(stored)
     print(f"\n{headline(verdict)}\n")
     print_table(
         [
             {
-                "arm": name,
+                "arm": arm_name(name),
+                "n": arm.n,
                 "score": f"{arm.score:.1%}",
                 "gain, 95% interval": interval_text(arm.interval) * (name != "baseline"),
             }
@@ -64,14 +65,13 @@ def print_verdict(stored: dict[str, Any]) -> None:
             for name, arm in verdict.arms.items()
         ]
     )
-    rows: list[tuple[str, Any, str]] = [(name, part, RESULTS[part.result]) for name, part in named_parts(verdict)]
-    rows += [(f"guard {name}", guard, guard_status(guard)) for name, guard in verdict.guards.items()]
-    if rows:
+    if rows := part_rows(verdict) + guard_rows(verdict):
         print()
         print_table(
             [
-                {"questions": name, "n": row.n, "baseline": f"{row.baseline:.1%}", "steered": f"{row.steered:.1%}"}
-                | {"gain, 95% interval": interval_text(row.interval), "result": result}
+                {"questions": name, "n": row.n, **guessing(row)}
+                | {"plain": f"{row.baseline:.1%}", "steered": f"{row.steered:.1%}"}
+                | {"gain, 95% interval": interval_text(row.interval or (0, 0)), "result": result}
                 for name, row, result in rows
             ]
         )

@@ -67,7 +67,7 @@ def benchmark(
 ) -> None:
     """One of the paper's tables, with the published rows beside ours."""
     prepare_flow(overrides)
-    from csteer.flows.benchmark import benchmark as flow
+    from csteer.flows.ablate import benchmark as flow
 
     result = run_as_flow(flow, name=name, vectors=vectors, data=data or [], only=only or [], overrides=overrides or [])
     if as_json:

@@ -1,20 +1,26 @@
 """What each ablation varies, and its table and plot."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL.Image import Image
 
 from csteer.datasets import dataset_named
 from csteer.errors import UserError
 from csteer.pictures.render import render
 from csteer.plan import Mode, describe_plan
-from csteer.report import plots
-from csteer.tasks.asking import gazes
+from csteer.report.page import BLUE, ORANGE, encoded
+from csteer.tasks.asking import attention_maps
 from csteer.tasks.build import Build
 from csteer.tasks.params import make_config
 from csteer.tasks.shards import by_picture
 from csteer.vectors import VectorSet
-from csteer.verdict.record import Verdict
+from csteer.verdict.record import SweptCell, Verdict
 from csteer.verdict.words import interval_text, points
 
 Verdicts = Mapping[tuple[str, str], Verdict]  # by dataset and variant
@@ -36,24 +42,13 @@ def variants(base: Build, what: str, datasets: Sequence[str]) -> dict[tuple[str,
 def table_of(what: str, verdicts: Verdicts) -> list[dict[str, Any]]:
     if what == "layers":
         return [
-            {
-                "dataset": dataset,
-                "sites": "+".join(row.sites),
-                "layer": row.layers[0],
-                "strength": row.strength,
-            }
-            | {"dev questions": row.n, "gain on dev": points(row.gain or 0), "chosen": "yes" * row.chosen}
+            {"dataset": dataset, "sites": "+".join(row.sites), "layer": row.layers[0], "strength": row.strength}
+            | {"dev questions": row.n, "gain on dev": points(row.gain or 0), "chosen": "yes" if row.chosen else ""}
             for (dataset, _), verdict in verdicts.items()
             for row in verdict.sweep
         ]
     return [
-        {
-            "dataset": dataset,
-            what: variant,
-            "n": v.n,
-            "baseline": f"{v.baseline:.1%}",
-            "steered": f"{v.steered:.1%}",
-        }
+        {"dataset": dataset, what: variant, "n": v.n, "baseline": f"{v.baseline:.1%}", "steered": f"{v.steered:.1%}"}
         | {"95% interval": interval_text(v.interval), "result": v.result, "not above": ", ".join(v.not_above)}
         | ({"picked on test": f"{v.picked_on_test.steered:.1%}"} if v.picked_on_test else {})
         | {"Plan": describe_plan(v.plan)}
@@ -66,8 +61,8 @@ def figure_of(what: str, verdicts: Verdicts) -> bytes:
     for (dataset, variant), verdict in verdicts.items():
         by_dataset.setdefault(dataset, {})[variant] = verdict
     if what == "layers":
-        return plots.layer_curves({dataset: next(iter(v.values())).sweep for dataset, v in by_dataset.items()})
-    return plots.gains(by_dataset, "pictures in the sample" if what == "scale" else what, joined=what == "scale")
+        return _layer_curves({dataset: next(iter(v.values())).sweep for dataset, v in by_dataset.items()})
+    return _gains(by_dataset, "pictures in the sample" if what == "scale" else what, joined=what == "scale")
 
 
 def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
@@ -75,9 +70,11 @@ def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
     if not build.checkpoint.family.knows_layout:
         return None
     kind, plan = next(iter(vector_set.plans.items()))
-    found = gazes(build, vector_set.weights, plan, [item for item in build.items("evaluate") if item.kind == kind])
+    found = attention_maps(
+        build, vector_set.weights, plan, [item for item in build.items("evaluate") if item.kind == kind]
+    )
     show = partial(render, style=build.config.marks, seen=build.checkpoint.family.seen_size)
-    return plots.attention([(item.question, show(item).pictures[0], maps) for item, maps in found]) if found else None
+    return _attention([(item.question, show(item).pictures[0], maps) for item, maps in found]) if found else None
 
 
 def _changes(build: Build, what: str) -> dict[str, Changes]:
@@ -109,3 +106,59 @@ def _on_dataset(build: Build, dataset: str) -> Build:
 def _changed(build: Build, changes: Changes) -> Build:
     params = build.config.model_dump(mode="json")
     return build.changed(make_config(params | {section: params[section] | new for section, new in changes.items()}))
+
+
+def _gains(verdicts: Mapping[str, Mapping[str, Verdict]], varied: str, joined: bool) -> bytes:
+    """A panel for each dataset, with each variant's gain on test."""
+    figure, panels = _panels(verdicts)
+    for axes, variants in zip(panels, verdicts.values(), strict=True):
+        places, results = range(len(variants)), list(variants.values())
+        low, high = 100 * np.array([result.interval for result in results]).T
+        axes.vlines(places, low, high, color=BLUE, linewidth=2.5)
+        for arm, style, color in (("steered", "o-" if joined else "o", BLUE), ("random", "x", ORANGE)):
+            axes.plot(places, [100 * result.arms[arm].gain for result in results], style, color=color, label=arm)
+        axes.set(xticks=places, xticklabels=list(variants), xlim=(-0.5, len(variants) - 0.5))
+        axes.set(xlabel=varied, ylabel="points over the plain model, with 95% interval")
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return encoded(figure)
+
+
+def _layer_curves(sweeps: Mapping[str, Sequence[SweptCell]]) -> bytes:
+    figure, panels = _panels(sweeps)
+    for axes, sweep in zip(panels, sweeps.values(), strict=True):
+        curves: dict[str, list[tuple[int, float]]] = {}
+        for row in sweep:
+            name = f"{'+'.join(row.sites)} x {row.strength:g}"
+            curves.setdefault(name, []).append((row.layers[0], 100 * (row.gain or 0)))
+        for name, curve in sorted(curves.items()):
+            axes.plot(*zip(*sorted(curve), strict=True), "o-", markersize=3, label=name)
+        axes.set(xlabel="layer", ylabel="points over the plain model, on dev")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend(frameon=False, fontsize="small")
+    return encoded(figure)
+
+
+def _attention(rows: Sequence[tuple[str, Image, Any]]) -> bytes:
+    """Each row is a question, its picture, and its maps before and after steering."""
+    figure = Figure((9, 3.3 * len(rows)), layout="constrained")
+    for panels, (question, picture, maps) in zip(figure.subplots(len(rows), 3, squeeze=False), rows, strict=True):
+        titles = textwrap.fill(textwrap.shorten(question, 110), 40), "relative attention, plain", "steered"
+        for axes, title, weights in zip(panels, titles, (None, *maps), strict=True):
+            axes.imshow(picture)
+            axes.set_title(title, fontsize=9, parse_math=False)
+            axes.set_axis_off()
+            if weights is not None:
+                extent = (0, picture.width, picture.height, 0)
+                heat = axes.imshow(weights, extent=extent, alpha=0.7, cmap="magma", vmin=maps.min(), vmax=maps.max())
+        figure.colorbar(heat, ax=panels[-1], shrink=0.7)
+    return encoded(figure)
+
+
+def _panels(names: Mapping[str, Any]) -> tuple[Figure, list[Any]]:
+    figure = Figure((6.5 * len(names), 4.2), layout="constrained")
+    panels = list(figure.subplots(1, len(names), squeeze=False)[0])
+    for axes, name in zip(panels, names, strict=True):
+        axes.set_title(name)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.axhline(0, color="black", linewidth=0.8)
+    return figure, panels

@@ -4,30 +4,36 @@ import base64
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib.figure import Figure
+from PIL.Image import Image
 
 from csteer.champion import why_not_champion
 from csteer.items.item import Item
+from csteer.judge import class_named
 from csteer.pictures.view import View
-from csteer.report import plots
 from csteer.vectors import Provenance
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
 from csteer.verdict.record import SweptCell, Verdict
+from csteer.verdict.summary import class_questions
+from csteer.verdict.trial import answered
 
 ARMS = {
-    "no-marks": "the picture without its numbered marks",
     "baseline": "the model as it is, on the marked picture",
     "steered": "the same model with these vectors",
     "random": "control: random vectors of the same size in their place",
     "prior": "control: no vectors, only a fixed lean towards common answers",
     "reminder": "control: no vectors, only a sentence that asks to check each mark",
+    "wrong-regions": "control: these vectors, with each label moved to another region",
 }
 SITES = {
     "query_markers": "where the question cites a mark, as in [2]",
@@ -36,11 +42,10 @@ SITES = {
     "answer_all": "at every word of the answer",
     "attention": "from a cited mark on, the model's attention is drawn to that region",
 }
-FORMS = {"markers": "cite a mark, such as [2]", "no-markers": "cite no mark"}
-
-
+BLUE, ORANGE = "#1f63b5", "#c8551b"
 EXAMPLES = 4  # of fixed answers, and of broken ones
 REWRITES = 8
+CONFUSED_CLASSES = 12  # the commonest; the others share a column
 THUMBNAILS = 4  # of one video
 Rows = Sequence[Mapping[str, Any]]
 
@@ -54,7 +59,7 @@ def report_page(
     show: Callable[[Item], View],
     scores: Rows,
     rewrites: Rows,
-    gazes: Sequence[tuple[Item, Any]] = (),
+    attention: Sequence[tuple[Item, Any]] = (),
 ) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -65,42 +70,37 @@ def report_page(
     return pages.get_template("page.html").render(
         name=name,
         today=date.today().isoformat(),
-        tested_on=_tested_on(verdict),
         verdict=verdict,
         provenance=provenance,
-        glossary={"ARMS": ARMS, "FORMS": FORMS, "SITES": SITES},
-        kinds=words.KINDS,
-        headline=words.headline(verdict),
+        words=words,
+        glossary=ARMS | SITES,
         objection=why_not_champion(verdict, provenance.design),
-        rivals_wins=words.rivals_wins(verdict),
-        findings=words.findings(verdict),
-        plans=words.plans(verdict),
-        left_out=words.left_out(verdict),
         place=_scale(verdict),
-        slices=[(title, part, words.RESULTS[part.result]) for title, part in words.named_parts(verdict)],
-        guards=[(title, guard, words.guard_status(guard)) for title, guard in verdict.guards.items()],
+        confusion=_confusion(test, outcomes),
         sites=list(dict.fromkeys(edit.site for plan in verdict.plans.values() for edit in plan)),
         heat_maps=_heat_maps(verdict.sweep),
         examples=[
             ("Fixed", verdict.won, _examples(test, outcomes, show, 1)),
             ("Broken", verdict.lost, _examples(test, outcomes, show, -1)),
         ],
-        gazes=[(item.question, _data_url(plots.gaze(show(item).pictures[0], maps), "jpeg")) for item, maps in gazes],
-        histogram=graded and _data_url(plots.score_histogram(graded), "png"),
+        attention=[(item.question, _attention(show(item).pictures[0], maps)) for item, maps in attention],
+        histogram=graded and _histogram(graded),
         rollouts={"scored": len(graded), "unscored": len(scores) - len(graded), "rewritten": len(rewrites)},
         rewrites=[(row["score"], *_changes(row["text"], row["rewrite"])) for row in one_per_item[:REWRITES]],
     )
 
 
-def _tested_on(verdict: Verdict) -> str:
-    if verdict.data_file:
-        return f"questions from {verdict.data_file} ({verdict.dataset})"
-    return f"the {verdict.dataset} dataset"
+def encoded(figure: Figure, kind: str = "png") -> bytes:
+    figure.savefig(file := io.BytesIO(), format=kind, dpi=120)
+    return file.getvalue()
 
 
 def _scale(verdict: Verdict) -> Callable[[float], float]:
     """From a gain to its place on a bar, in percent. All bars share it, with zero in the middle."""
-    rows: list[Any] = [*verdict.arms.values(), *verdict.guards.values(), *(p for _, p in words.named_parts(verdict))]
+    rows: list[Any] = [
+        *verdict.arms.values(),
+        *(row for _, row, _ in words.part_rows(verdict) + words.guard_rows(verdict)),
+    ]
     for rival in verdict.rivals.values():
         rows += [rival, *rival.by_category.values()]
     reach = max([0.05, *(abs(end) for row in rows for end in row.interval)])
@@ -121,6 +121,18 @@ def _heat_maps(sweep: Sequence[SweptCell]) -> list[dict[str, Any]]:
     return list(maps.values())
 
 
+def _confusion(test: Sequence[Item], outcomes: Sequence[Outcome]) -> tuple[list[str], dict[str, Counter[str]]]:
+    """The columns, and for each true class how often the steered model answered with each of them."""
+    named = answered(class_questions(test), outcomes, "steered")
+    pairs = [(item.subject, class_named(outcome.answer, item.names)) for item, outcome in named]
+    shown = [name for name, _ in Counter(truth for truth, _ in pairs).most_common(CONFUSED_CLASSES) if name]
+    rows: dict[str, Counter[str]] = {name: Counter() for name in shown}
+    for truth, said in pairs:
+        if truth in rows:
+            rows[truth][said if said in rows else ""] += 1
+    return [*shown, ""] if any(row[""] for row in rows.values()) else shown, rows
+
+
 def _examples(test: Sequence[Item], outcomes: Sequence[Outcome], show: Callable[[Item], View], sign: int) -> list[Any]:
     """The first changes in the test's order, each on another picture."""
     found = {(outcome.item, outcome.arm): outcome for outcome in outcomes}
@@ -138,8 +150,8 @@ def _thumbnails(view: View) -> list[str]:
     stride = math.ceil(len(view.pictures) / THUMBNAILS)
     for picture in view.pictures[::stride]:
         picture.thumbnail((420, 420))
-        picture.save(encoded := io.BytesIO(), "JPEG", quality=85)
-        urls.append(_data_url(encoded.getvalue(), "jpeg"))
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
+        urls.append(_data_url(file.getvalue(), "jpeg"))
     return urls
 
 
@@ -151,6 +163,28 @@ def _changes(before: str, after: str) -> tuple[list[tuple[str, bool]], list[tupl
         [("".join(old[start:end]), kind != "equal") for kind, start, end, _, _ in steps if end > start],
         [("".join(new[start:end]), kind != "equal") for kind, _, _, start, end in steps if end > start],
     )
+
+
+def _attention(picture: Image, maps: Any) -> str:
+    """The picture twice, darkened where each of the two maps is low."""
+    figure = Figure((6.4, 3.15 * min(picture.height / picture.width, 2)), layout="constrained")
+    levels = np.log(maps + 1e-9)  # or one token's peak would leave all the rest black
+    for axes, level in zip(figure.subplots(1, 2), levels, strict=True):
+        shade = np.zeros((*level.shape, 4))
+        shade[..., 3] = np.interp(level, np.percentile(level, [10, 97]), [0.85, 0])
+        axes.imshow(picture)
+        axes.imshow(shade, extent=(0, picture.width, picture.height, 0), interpolation="bicubic")
+        axes.set_axis_off()
+    return _data_url(encoded(figure, "jpeg"), "jpeg")
+
+
+def _histogram(scores: Sequence[float]) -> str:
+    figure = Figure((4.5, 2.0), layout="constrained")
+    axes = figure.subplots()
+    axes.hist(scores, bins=np.linspace(-0.05, 1.05, 12).tolist(), color=BLUE, edgecolor="white")
+    axes.set(xlabel="the judge's score", ylabel="rollouts")
+    axes.locator_params("y", integer=True)
+    return _data_url(encoded(figure), "png")
 
 
 def _data_url(content: bytes, kind: str) -> str:

@@ -19,13 +19,8 @@ class Arm:
 
 
 BASELINE = Arm("baseline")
-NO_MARKS = Arm("no-marks", marks=False)
-REMINDER = Arm("reminder", reminder=True)
-CONTROLS = ("random", "prior", "reminder")
-
-
-def main_arms(plan: Plan) -> list[Arm]:
-    return [BASELINE, Arm("steered", plan), Arm("random", plan, random=True)]
+CONTROLS = ("random", "prior", "reminder", "wrong-regions")
+MOST_ROUGH = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,7 @@ class Outcome:
     score: float | None  # None where the judge failed
     log_probs: tuple[float, ...] = ()  # of each choice
     cut_off: bool = False
+    rough: bool = False  # the offline judge could only score it by its words
 
 
 # Asks every Item in every arm. The arms of one call share their batches.
@@ -47,8 +43,10 @@ def steering_only(steers: Callable[[Item], bool], ask: Ask) -> Ask:
 
     def as_served(items: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
         steered, plain = [item for item in items if steers(item)], [item for item in items if not steers(item)]
-        outcomes = ask(steered, arms) if steered else []
-        return outcomes + (ask(plain, [replace(arm, plan=()) for arm in arms]) if plain else [])
+        outcomes = ask(steered, arms)
+        without_plan = {arm.name: replace(arm, name="baseline", plan=(), random=False) for arm in arms}
+        answers = {arm: ask(plain, [arm]) for arm in dict.fromkeys(without_plan.values())}
+        return outcomes + [replace(each, arm=name) for name, arm in without_plan.items() for each in answers[arm]]
 
     return as_served
 
@@ -60,6 +58,20 @@ def scores_by_arm(outcomes: Iterable[Outcome]) -> dict[str, dict[str, float]]:
         if outcome.score is not None:
             scores.setdefault(outcome.arm, {})[outcome.item] = outcome.score
     return scores
+
+
+def rough_items(items: Sequence[Item], outcomes: Iterable[Outcome]) -> set[str]:
+    """The ids of those with a rough score, and of whole categories with many: the rest would favour terse answers."""
+    rough = {outcome.item for outcome in outcomes if outcome.rough and outcome.arm in ("baseline", "steered")}
+    for category in {item.category for item in items}:
+        ids = {item.id for item in items if item.kind == "open" and item.category == category}
+        if len(ids & rough) > MOST_ROUGH * len(ids):
+            rough |= ids
+    return rough
+
+
+def both_arms(plan: Plan) -> list[Arm]:
+    return [BASELINE, Arm("steered", plan)]
 
 
 def choose(item: Item, arm: str, log_probs: Sequence[float]) -> Outcome:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
 
 from csteer.items.item import Item
-from csteer.verdict.arms import Outcome, scores_by_arm
+from csteer.verdict.arms import Outcome, rough_items, scores_by_arm
 from csteer.verdict.record import GuardResult, form_of
 from csteer.verdict.statistics import Paired, compare, questions_to_rule_out
-from csteer.verdict.words import KINDS
+from csteer.verdict.trial import answered
+from csteer.verdict.words import FORMS, KINDS, counted
 
 
 def is_repeating(text: str) -> bool:
@@ -38,8 +40,11 @@ def falls(paired: Paired, items: Sequence[Item]) -> list[str]:
     ]
 
 
-def rising_faults(before: Sequence[Outcome], after: Sequence[Outcome], clusters: Mapping[str, str]) -> list[str]:
-    """Of open answers to the same Items."""
+def rising_faults(items: Sequence[Item], outcomes: Sequence[Outcome], clusters: Mapping[str, str]) -> list[str]:
+    """The faults of open answers that steering clearly makes more common."""
+    if not (written := [item for item in items if item.kind == "open"]):
+        return []
+    before, after = ([outcome for _, outcome in answered(written, outcomes, arm)] for arm in ("baseline", "steered"))
 
     def rise(name: str, is_faulty: Callable[[Outcome], bool]) -> list[str]:
         sound = [{outcome.item: float(not is_faulty(outcome)) for outcome in arm} for arm in (before, after)]
@@ -56,27 +61,32 @@ def _category(item: Item) -> str:
 
 
 def _form(item: Item) -> str:
-    has_markers = form_of("\n".join([item.question, *item.choices])) == "markers"
-    return "that cite a marker" if has_markers else "that cite no marker"
+    return FORMS[form_of("\n".join([item.question, *item.choices]))]
 
 
-def guard_result(
-    outcomes: Sequence[Outcome],
-    clusters: Mapping[str, str],
-    margin: float,
-    steered: Set[str],
-    rough: Set[str],
-    dropped: int = 0,
-) -> GuardResult:
-    """`steered` are the Items that the version steers, and `rough` those that the judge can only score by words."""
-    scores = scores_by_arm(outcomes)
-    found = compare(scores.get("baseline", {}), scores.get("steered", {}), clusters)
-    before, after = ([o for o in outcomes if o.arm == arm and not o.log_probs] for arm in ("baseline", "steered"))
-    plain = {outcome.item: outcome.answer for outcome in before}
-    needs_judge = sum(outcome.item in rough and outcome.answer != plain[outcome.item] for outcome in after)
-    harms = rising_faults(before, after, clusters) if before else []
+@dataclass(frozen=True)
+class GuardAnswers:
+    """A guard's questions, asked plain and as the version answers its users."""
+
+    items: list[Item]
+    outcomes: list[Outcome]
+    clusters: Mapping[str, str]
+    steered: Set[str]
+    refused: Set[str] = frozenset()
+
+    def paired(self) -> Paired:
+        scores = scores_by_arm(self.outcomes)
+        return Paired(scores.get("baseline", {}), scores.get("steered", {}), self.clusters)
+
+
+def guard_result(asked: GuardAnswers, margin: float, dropped: int = 0) -> GuardResult:
+    paired, rough = asked.paired(), rough_items(asked.items, asked.outcomes)
+    found, whole = paired.compare(asked.items), paired.part(asked.items)
+    said = {(outcome.item, outcome.arm): outcome.answer for outcome in asked.outcomes}
+    needs_judge = sum(said[item, "baseline"] != said[item, "steered"] for item in rough)
+    harms = refusals(asked) or rising_faults(asked.items, asked.outcomes, asked.clusters)
     # Questions that are answered plain cannot get worse, however few they are.
-    interval = found.interval if steered else (0.0, 0.0)
+    interval = found.interval if asked.steered or asked.refused else (0.0, 0.0)
     is_ruled_out = interval[0] >= -margin
     return GuardResult(
         n=found.n,
@@ -86,9 +96,16 @@ def guard_result(
         result="no-effect-shown" if needs_judge and found.result == "helps" else found.result,
         passed=is_ruled_out and not needs_judge and not harms,
         margin=margin,
-        steered_questions=len(steered),
-        needed=None if is_ruled_out else questions_to_rule_out(found, margin),
+        steered_questions=len(asked.steered),
+        needed=None if is_ruled_out or asked.refused else questions_to_rule_out(found, margin),
         needs_judge=needs_judge,
         dropped=dropped,
         harms=harms,
+        chance=whole.chance,
+        commonest=whole.commonest,
     )
+
+
+def refusals(asked: GuardAnswers) -> list[str]:
+    reasons = [o.answer for o in asked.outcomes if o.item in asked.refused and o.arm == "steered"]
+    return [f"this version refuses {counted(len(reasons), 'question')} ({reasons[0]})"] if reasons else []

@@ -44,6 +44,7 @@ def coverage_of_predictions(predictions: Iterable[Mapping[str, Any]]) -> Coverag
     return {kind: sorted(own) for kind, own in forms.items()}
 
 
+GENERAL = "general"  # the guard that every verdict has
 Result = Literal["helps", "hurts", "no-effect-shown"]
 Interval = tuple[float, float]  # 95%, of a difference in score
 FAULTS = ("empty", "cut_off", "repeating")
@@ -73,11 +74,13 @@ class Part:
     n: int
     baseline: float
     steered: float
-    interval: Interval | None = None  # release 0.1.0 stored none of these
+    interval: Interval | None = None
     result: Result | None = None
     pictures: int = 0
     needs_judge: int = 0  # questions that the offline judge could only score by their words
     harms: list[str] = field(default_factory=list)  # of a kind's Plan
+    chance: float = 0.0  # the score of a random choice; open questions count as 0
+    commonest: float = 0.0  # the score of always giving each category's most common answer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +97,9 @@ class GuardResult:
     needs_judge: int  # changed answers that the offline judge could only score by their words
     dropped: int
     harms: list[str]
+    chance: float = 0.0
+    commonest: float = 0.0
+    by_category: dict[str, Part] = field(default_factory=dict)  # only `general` has them
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class Referring:
 
 
 @dataclass(frozen=True)
-class Duel:
+class RivalScore:
     """A rival against steering, on the same questions."""
 
     n: int
@@ -119,11 +125,13 @@ class Duel:
 
 
 @dataclass(frozen=True)
-class Rival(Duel):
+class Rival(RivalScore):
     """On the test questions that it can be asked."""
 
     cost: str
-    by_category: dict[str, Duel] = field(default_factory=dict)  # only where there are several
+    by_category: dict[str, RivalScore] = field(default_factory=dict)  # only where there are several
+    balanced_accuracy: dict[str, float] = field(default_factory=dict)  # of the `rival` and the `steered` model
+    unscored: int = 0
 
 
 @dataclass(frozen=True)
@@ -165,6 +173,10 @@ class Verdict:
     unscored: int
     arms: dict[str, ArmScore]
     by_category: dict[str, Part]
+    chance: float = 0.0
+    commonest: float = 0.0
+    by_class: dict[str, Part] = field(default_factory=dict)  # on the questions that ask for a region's class
+    balanced_accuracy: dict[str, float] = field(default_factory=dict)  # the mean over `by_class`, for both arms
     by_kind: dict[Kind, Part] = field(default_factory=dict)  # an inherited Plan brings its own along
     guards: dict[str, GuardResult] = field(default_factory=dict)
     rivals: dict[str, Rival] = field(default_factory=dict)
@@ -184,21 +196,19 @@ class Verdict:
     tuned_on: list[str] = field(default_factory=list)  # content ids of all that these Plans were chosen on
     temperature: float = 1.0  # divides the steered scores of choices before the softmax; fitted on dev
 
-    def part_for(self, kind: Kind) -> Part | None:
-        """The verdict on one Plan. Release 0.1.0 pooled the kinds, and its offline grades are no evidence."""
-        if self.test_set or self.by_kind:
-            return self.by_kind.get(kind)
-        if self.plans.keys() - self.inherited != {kind} or self.judge == "offline":
-            return None
-        harms = [f"its score fell from {self.baseline:.1%} to {self.steered:.1%}"] if self.result == "hurts" else []
-        return Part(self.n, self.baseline, self.steered, self.interval, self.result, self.pictures, harms=harms)
-
     def to_json(self) -> dict[str, Any]:
         return dict(_as_json(self))
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return msgspec.convert(stored, cls)
+        verdict = msgspec.convert(stored, cls)
+        tested = verdict.plans.keys() - verdict.inherited
+        # Release 0.1.0 had no `by_kind`. Its total stands for a lone Plan, unless its offline rules did the grading.
+        if not (verdict.test_set or verdict.by_kind) and len(tested) == 1 and verdict.judge != "offline":
+            scores = verdict.n, verdict.baseline, verdict.steered, verdict.interval, verdict.result, verdict.pictures
+            fall = f"its score fell from {verdict.baseline:.1%} to {verdict.steered:.1%}"
+            verdict.by_kind[tested.pop()] = Part(*scores, harms=[fall] if verdict.result == "hurts" else [])
+        return verdict
 
 
 def _as_json(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Paired comparison of two arms. Questions on one picture move together, so pictures are resampled."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -137,8 +137,15 @@ class Paired:
         return replace(found, result=alone if alone in ("hurts", found.result) else "no-effect-shown")
 
     def part(self, items: Sequence[Item]) -> Part:
-        found, rough = self.compare(items), sum(item.id in self.rough for item in self.scored(items))
-        return Part(found.n, found.before, found.after, found.interval, found.result, found.pictures, rough)
+        found, scored = self.compare(items), self.scored(items)
+        truths = Counter((item.category, item.answer) for item in scored if item.answer)
+        most = {category: count for (category, _), count in reversed(truths.most_common())}
+        return Part(
+            *(found.n, found.before, found.after, found.interval, found.result, found.pictures),
+            needs_judge=sum(item.id in self.rough for item in scored),
+            chance=sum(1 / len(item.choices) for item in scored if item.choices) / found.n,
+            commonest=sum(most.values()) / found.n,
+        )
 
     def parts(self, items: Sequence[Item], key: Callable[[Item], K | None]) -> dict[K, Part]:
         groups: dict[K, list[Item]] = {}

@@ -1,16 +1,23 @@
-"""The order of an evaluation: tune on dev, then ask test once in every arm."""
+"""The order of an evaluation: tune on dev, ask test once, then ask the controls that could explain a gain."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from csteer.files import digest
 from csteer.items.item import Item, Kind
-from csteer.models.query import ChoiceStyle
+from csteer.items.markers import labels_in, relabel
+from csteer.models.query import ChoiceStyle, choice_answers
 from csteer.plan import Plan
-from csteer.verdict.arms import BASELINE, NO_MARKS, REMINDER, Arm, Ask, Outcome, main_arms
-from csteer.verdict.controls import with_moved_labels, with_prior
+from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, both_arms, choose, scores_by_arm
 from csteer.verdict.record import SweptCell
 from csteer.verdict.split import Split
-from csteer.verdict.tuning import Grid, tune
+from csteer.verdict.statistics import Paired
+from csteer.verdict.tuning import Grid, fit_temperature, tune
+
+FIRST_FOR_CONTROLS = 192  # questions of each kind; a control that clearly loses on them is asked no more
+Answered = Sequence[tuple[Item, Outcome]]
 
 
 @dataclass
@@ -18,7 +25,8 @@ class Trial:
     plans: dict[Kind, Plan] = field(default_factory=dict)
     sweep: list[SweptCell] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # on test
-    moved: list[Outcome] = field(default_factory=list)  # on its open questions, with the labels moved
+    moved: list[Outcome] = field(default_factory=list)  # on test, with the labels moved
+    temperature: float = 1.0
 
 
 def by_kind(items: Sequence[Item]) -> dict[Kind, list[Item]]:
@@ -42,12 +50,18 @@ def run_trial(
         else:
             plan, on_dev = given, ask(dev, [BASELINE]) if kind == "choices" else []
         trial.plans[kind] = plan
-        outcomes = ask(test, main_arms(plan))
+        outcomes = ask(test, both_arms(plan))
         if kind == "choices":
-            outcomes += with_prior(_baseline(dev, on_dev), _baseline(test, outcomes), style)
-        trial.outcomes += outcomes + ask(test, [REMINDER])
-        if kind == "open" and (moved := with_moved_labels(test)):
-            trial.moved = ask(moved, [Arm("moved-baseline"), Arm("moved-steered", plan)])
+            outcomes += with_prior(answered(dev, on_dev, "baseline"), answered(test, outcomes, "baseline"), style)
+            trial.temperature = fit_temperature(answered(dev, on_dev, "steered"))
+        steered, moved = scores_by_arm(outcomes).get("steered", {}), with_moved_labels(test)
+        for control in (Arm("random", plan, random=True), Arm("reminder", reminder=True)):
+            outcomes += _ask_control(control, test, ask, steered, split.clusters)
+        trial.outcomes += outcomes
+        trial.moved += (wrong := _ask_control(Arm("wrong-regions", plan), moved, ask, steered, split.clusters))
+        if kind == "open":  # what is left of the gain with the labels moved comes from wording
+            trial.moved += ask([item for item, _ in answered(moved, wrong, "wrong-regions")], [Arm("moved-baseline")])
+            trial.moved += [replace(outcome, arm="moved-steered") for outcome in wrong]
     if "choices" in trial.plans:  # a prior leaves open answers as they are
         trial.outcomes += [replace(o, arm="prior") for o in trial.outcomes if o.arm == "baseline" and not o.log_probs]
     return trial
@@ -63,12 +77,73 @@ def pick_on_all(items: Sequence[Item], ask: Ask, grid: Callable[[Kind], Grid]) -
     return trial
 
 
-def without_marks(items: Sequence[Item], ask: Ask) -> list[Outcome]:
-    """The `no-marks` arm. It costs a second look at every picture, and decides nothing."""
-    plain = [item for item in items if (item.regions or item.marked) and item.without_marks()]
-    return [outcome for asked in by_kind(plain).values() for outcome in ask(asked, [NO_MARKS])]
+def answered(items: Sequence[Item], outcomes: Sequence[Outcome], arm: str) -> Answered:
+    """The Items that were asked in `arm`, each with its outcome there."""
+    by_item = {outcome.item: outcome for outcome in outcomes if outcome.arm == arm}
+    return [(item, by_item[item.id]) for item in items if item.id in by_item]
 
 
-def _baseline(items: Sequence[Item], outcomes: Sequence[Outcome]) -> list[tuple[Item, Outcome]]:
-    answered: Mapping[str, Outcome] = {outcome.item: outcome for outcome in outcomes if outcome.arm == "baseline"}
-    return [(item, answered[item.id]) for item in items]
+def _ask_control(
+    control: Arm, items: Sequence[Item], ask: Ask, steered: Mapping[str, float], clusters: Mapping[str, str]
+) -> list[Outcome]:
+    by_hash = sorted(items, key=lambda item: digest(clusters[item.id]))  # a file's own order may follow its categories
+    first, rest = by_hash[:FIRST_FOR_CONTROLS], by_hash[FIRST_FOR_CONTROLS:]
+    outcomes = ask(first, [control])
+    paired = Paired(scores_by_arm(outcomes).get(control.name, {}), steered, clusters)
+    is_settled = not rest or (paired.scored(first) and paired.compare(first).result == "helps")
+    return outcomes if is_settled else outcomes + ask(rest, [control])
+
+
+def with_moved_labels(items: Sequence[Item]) -> list[Item]:
+    """Each label in the text becomes the next one, as if the regions were wrong. The picture needs no new look."""
+    moved = []
+    for item in items:
+        cited = labels_in(" ".join([item.question, item.answer, *item.choices]))
+        labels = sorted({str(region.label) for region in item.regions} or cited)
+        # "Are [1] and [2] alike?" stays true when the two trade places.
+        may_stay_true = set(labels) <= set(labels_in(item.question)) and not labels_in(item.answer)
+        if len(labels) > 1 and set(cited) & set(labels) and not may_stay_true:
+            following = dict(zip(labels, [*labels[1:], labels[0]], strict=True))
+            question, answer, *choices = (relabel(t, following) for t in (item.question, item.answer, *item.choices))
+            moved.append(replace(item, question=question, answer=answer, choices=tuple(choices)))
+    return moved
+
+
+def with_prior(dev: Answered, test: Answered, style: ChoiceStyle) -> list[Outcome]:
+    """The test outcomes again, with an offset for each letter or choice text that is fitted on dev."""
+    offsets = _prior_offsets(dev, style)
+    return [
+        choose(item, "prior", [p + offsets.get(name, 0.0) for p, name in zip(outcome.log_probs, names, strict=True)])
+        for item, outcome in test
+        for names in [choice_answers(item.choices, style)]
+    ]
+
+
+def _prior_offsets(dev: Answered, style: ChoiceStyle) -> dict[str, float]:
+    from scipy import optimize, special  # slow to import
+
+    names = sorted({name for item, _ in dev for name in choice_answers(item.choices, style)})
+    if not names:
+        return {}
+    column = {name: index for index, name in enumerate(names)}
+    questions = [
+        (
+            [column[name] for name in choice_answers(item.choices, style)],
+            outcome.log_probs,
+            item.choices.index(item.answer),
+        )
+        for item, outcome in dev
+    ]
+
+    def loss(offsets: np.ndarray) -> tuple[float, np.ndarray]:
+        # The weak pull to zero keeps an answer that dev shows once from running off.
+        total, gradient = float(offsets @ offsets) / 8, offsets / 4
+        for columns, log_probs, right in questions:
+            shares = special.log_softmax(log_probs + offsets[columns])
+            total -= shares[right]
+            gradient[columns] += np.exp(shares)
+            gradient[columns[right]] -= 1
+        return total, gradient
+
+    fitted = optimize.minimize(loss, np.zeros(len(names)), jac=True, method="L-BFGS-B").x
+    return dict(zip(names, fitted.tolist(), strict=True))

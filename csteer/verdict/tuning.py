@@ -1,4 +1,4 @@
-"""Chooses a Plan, one edit after the other."""
+"""What is chosen on dev: a Plan, one edit after the other, and the temperature of its choices."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import fmean
 from typing import Literal
+
+import numpy as np
 
 from csteer.items.item import Item, Kind
 from csteer.plan import Mode, Plan, Site, edits_at, site_groups
@@ -84,6 +86,20 @@ def tune(grid: Grid, items: Sequence[Item], ask: Ask, prune: bool) -> Tuned:
         ]
     names = {"baseline": "baseline", best: "steered"}
     return Tuned(plan, sweep, [replace(o, arm=names[o.arm]) for o in outcomes if o.arm in names])
+
+
+def fit_temperature(answered: Sequence[tuple[Item, Outcome]]) -> float:
+    """The divisor of the choices' scores under which the right choices are likeliest."""
+    from scipy import optimize  # slow to import
+
+    # How far each choice scores above the right one.
+    leads = [np.array(o.log_probs) - o.log_probs[item.choices.index(item.answer)] for item, o in answered]
+
+    def loss(log_temperature: float) -> float:
+        # The weak pull towards 1 keeps a dev side without mistakes from claiming certainty.
+        return log_temperature**2 + sum(np.logaddexp.reduce(lead / math.exp(log_temperature)) for lead in leads)
+
+    return round(math.exp(optimize.minimize_scalar(loss, bounds=(-5, 5)).x), 3)
 
 
 def _mildest_first(strengths: Sequence[float]) -> list[float]:

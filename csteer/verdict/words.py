@@ -1,17 +1,20 @@
 """A verdict in plain words."""
 
 from csteer.plan import describe_plan
-from csteer.verdict.record import GuardResult, Interval, Part, Referring, Rival, Verdict
+from csteer.verdict.record import GENERAL, GuardResult, Interval, Part, Referring, Rival, Verdict
 
+TableRow = tuple[str, GuardResult | Part, str]  # a name, its scores, and how it came out
 KINDS = {"choices": "choice", "open": "open"}
+FORMS = {"markers": "that cite a marker", "no-markers": "that cite no marker"}
 RESULTS = {"helps": "helps", "hurts": "hurts", "no-effect-shown": "no effect shown", None: "-"}
 _OPENINGS = {"helps": "The vectors help", "hurts": "The vectors hurt", "no-effect-shown": "No effect was shown"}
-_CONTROLS = {
+CONTROL_NAMES = {
     "random": "random vectors",
     "prior": "a fixed lean towards some answers",
     "reminder": "a reminder in the prompt",
+    "wrong-regions": "steering at the wrong regions",
 }
-_RIVALS = {"crop": "Asking about the cut-out region", "lora": "A LoRA adapter"}
+_RIVALS = {"crop": "Asking about the cut-out region", "lora": "A LoRA adapter", "classifier": "A linear classifier"}
 _SHARED_WITH = {"sample": "the sample", "tuning": "those that a Plan was chosen on", "test": "a test question"}
 
 
@@ -25,6 +28,16 @@ def points(share: float) -> str:
 
 def interval_text(interval: Interval) -> str:
     return f"{points(interval[0])} to {points(interval[1])}"
+
+
+def arm_name(arm: str) -> str:
+    return "plain" if arm == "baseline" else arm
+
+
+def guessing(scored: Verdict | Part | GuardResult) -> dict[str, str]:
+    """What can be scored without looking."""
+    shares = {"chance": scored.chance, "most common answer": scored.commonest}
+    return {name: f"{share:.1%}" if share else "-" for name, share in shares.items()}
 
 
 def harms_of(verdict: Verdict) -> list[str]:
@@ -59,15 +72,23 @@ def remarks(verdict: Verdict) -> list[str]:
 def findings(verdict: Verdict) -> list[str]:
     """What bears on whether to use the version, the gravest first."""
     lines = [f"Harm: {harm}." for harm in harms_of(verdict)]
-    lines += [f"The guard {name} {guard_outcome(guard)}." for name, guard in verdict.guards.items()]
+    lines += [f"The guard {name} {guard_outcome(name, guard)}." for name, guard in verdict.guards.items()]
     if verdict.needs_judge:
         lines.append(
-            f"The truth is a free description in {counted(verdict.needs_judge, 'question')}, where the offline judge "
-            "only counts shared words. That is no evidence of help: a model judge is needed (judge.kind: openai)."
+            f"In {counted(verdict.needs_judge, 'question')} the truth or the answers are free text, where the "
+            "offline judge only counts shared words. That shows no help: a model judge is needed (judge.kind: openai)."
         )
     lines.append(f"Steering made {counted(verdict.won, 'answer')} better and {verdict.lost:,} worse.")
+    if verdict.commonest:
+        by_chance = f", and chance {verdict.chance:.1%}" if verdict.chance else ""
+        lines.append(f"Always giving the most common answer would score {verdict.commonest:.1%}{by_chance}.")
+    if balanced := verdict.balanced_accuracy:
+        lines.append(
+            f"Balanced accuracy, where each of the {len(verdict.by_class)} classes counts the same, went from "
+            f"{balanced['baseline']:.1%} to {balanced['steered']:.1%}."
+        )
     for name in verdict.not_above:
-        lines.append(f"The steered model does not beat {_CONTROLS[name]} ({name}, {verdict.controls[name]:.1%}).")
+        lines.append(f"The steered model does not beat {CONTROL_NAMES[name]} ({name}, {verdict.controls[name]:.1%}).")
     if not verdict.not_above:
         lines.append("It scores above every control.")
     lines += [_rival(name, rival) for name, rival in verdict.rivals.items()]
@@ -76,29 +97,39 @@ def findings(verdict: Verdict) -> list[str]:
     return lines + _why_nothing_shows(verdict)
 
 
-def named_parts(verdict: Verdict) -> list[tuple[str, Part]]:
+def part_rows(verdict: Verdict) -> list[TableRow]:
     """Each kind and category, unless it is the only one."""
     kinds = [
-        (f"{KINDS[kind]} questions{', tested earlier' * (kind in verdict.inherited)}", part)
+        (f"{KINDS[kind]} questions{', tested earlier' if kind in verdict.inherited else ''}", part)
         for kind, part in verdict.by_kind.items()
         if len(verdict.by_kind) > 1
     ]
-    return kinds + [(name, part) for name, part in verdict.by_category.items() if part.interval and part.n < verdict.n]
+    categories = [(name, part) for name, part in verdict.by_category.items() if part.interval and part.n < verdict.n]
+    return [(name, part, RESULTS[part.result]) for name, part in kinds + categories]
 
 
-def guard_status(guard: GuardResult) -> str:
-    return "never steered" if not guard.steered_questions else "passed" if guard.passed else "not passed"
+def guard_rows(verdict: Verdict) -> list[TableRow]:
+    """Each guard and each of its sorts, with how it came out."""
+    rows: list[TableRow] = []
+    for name, guard in verdict.guards.items():
+        passed = "passed" if guard.steered_questions else "never steered"
+        rows.append((f"guard {name}", guard, passed if guard.passed else "not passed"))
+        rows += [(f"{name}: {sort}", part, RESULTS[part.result]) for sort, part in guard.by_category.items()]
+    return rows
 
 
-def guard_outcome(guard: GuardResult) -> str:
+def guard_outcome(name: str, guard: GuardResult) -> str:
     loss = f"a loss of more than {100 * guard.margin:g} points"
+    if guard.harms:
+        return f"fails: {'; '.join(guard.harms)}"
     if not guard.steered_questions:
         return "is never steered by this version, so it cannot get worse, and proves nothing about steering"
     if guard.passed:
+        found = "no sort of request in it clearly fell" if name == GENERAL else f"{loss} is ruled out"
         plain = guard.n - guard.steered_questions
-        return f"passes: {loss} is ruled out" + f", though {plain:,} of its {guard.n:,} are never steered" * (plain > 0)
-    if guard.harms:
-        return f"fails: {'; '.join(guard.harms)}"
+        return f"passes: {found}" + (
+            f"; {plain:,} of its {guard.n:,} questions are answered plain" if plain > 0 else ""
+        )
     if guard.needs_judge:
         return f"does not pass: {counted(guard.needs_judge, 'free description')} changed, so a model judge is needed"
     if guard.needed is None:
@@ -125,7 +156,7 @@ def left_out(verdict: Verdict) -> list[str]:
 def rivals_wins(verdict: Verdict) -> list[str]:
     lines = []
     for name, rival in verdict.rivals.items():
-        won = [f'"{category}"' for category, duel in rival.by_category.items() if duel.rival_wins]
+        won = [f'"{category}"' for category, part in rival.by_category.items() if part.rival_wins]
         if rival.rival_wins or won:
             lines.append(f"{_RIVALS[name]} does better{'' if rival.rival_wins else ' on ' + ', '.join(won)}.")
     return lines
@@ -138,15 +169,19 @@ def _rival(name: str, rival: Rival) -> str:
         outcome = "beats steering"
     else:
         outcome = f"scores {'above' if rival.score > rival.steered else 'no higher than'} steering, which may be luck"
-    wins = "".join(
-        f'On "{category}" it beats steering: {duel.score:.1%} against {duel.steered:.1%}. '
-        for category, duel in rival.by_category.items()
-        if duel.rival_wins
+    details = "".join(
+        f'On "{category}" it beats steering: {part.score:.1%} against {part.steered:.1%}. '
+        for category, part in rival.by_category.items()
+        if part.rival_wins
     )
+    if balanced := rival.balanced_accuracy:
+        details += f"Its balanced accuracy is {balanced['rival']:.1%} against {balanced['steered']:.1%}. "
+    if rival.unscored:
+        details += f"The judge failed on {rival.unscored:,} of its answers, which are left out. "
     return (
         f"{_RIVALS[name]} ({name}) {outcome}: {rival.score:.1%} against {rival.steered:.1%} on "
         f"{counted(rival.n, 'question')} (steering's lead: {interval_text(rival.interval)} points). "
-        f"{wins}Its cost: {rival.cost}."
+        f"{details}Its cost: {rival.cost}."
     )
 
 

@@ -1,5 +1,7 @@
+"""The stage `evaluate`: a verdict on held-out questions, with its guards, rivals and report."""
+
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -15,9 +17,9 @@ from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
 from csteer.questions import Asked, steers_item
-from csteer.tasks.asking import asking, gazes, reminder_of, rough_items
+from csteer.tasks.asking import asking, attention_maps, reminder_of
 from csteer.tasks.build import Build
-from csteer.tasks.guards import ask_guard, guard_items
+from csteer.tasks.guards import ask_guards, guard_items
 from csteer.tasks.progress import say
 from csteer.tasks.rivals import RivalRun, against_steering, run_crop, run_lora
 from csteer.tasks.shards import items_digest
@@ -25,11 +27,11 @@ from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_items, 
 from csteer.tasks.stages.vectorize import paired
 from csteer.vectors import Fitted, VectorSet
 from csteer.verdict.arms import Outcome, steering_only
-from csteer.verdict.controls import with_moved_labels
+from csteer.verdict.harm import GuardAnswers
 from csteer.verdict.record import Verdict
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
-from csteer.verdict.trial import Trial, pick_on_all, run_trial
+from csteer.verdict.trial import Trial, pick_on_all, run_trial, with_moved_labels
 from csteer.verdict.tuning import Grid, fixed_grid, mode_grid
 
 
@@ -39,8 +41,8 @@ class Evaluation:
     split: Split
     held_out: Trial
     picked_on_test: Trial | None
-    guarded: dict[str, tuple[list[Item], list[Outcome]]]  # by guard
-    rivals: dict[str, RivalRun] = field(default_factory=dict)
+    guards: dict[str, GuardAnswers]
+    rivals: dict[str, RivalRun]
 
 
 def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: Inputs | None = None) -> Evaluation:
@@ -60,7 +62,7 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
     trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
-        summarize(trial, split, rough_items(build, split.test)),
+        summarize(trial, split),
         uncovered=sum(_has_marks(item) and not steers(item) for item in split.test),
         dataset=settings.dataset,
         data_file=Path(settings.path or "").name,
@@ -70,15 +72,19 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         judge=build.config.judge.name if "open" in trial.plans else None,
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
-    verdict = with_inherited(verdict, vector_set) if tune else replace(verdict, covers=vector_set.covers)
-    version = replace(vector_set, verdict=verdict) if tune else vector_set
-    results, guarded = {}, {}
-    for guard in settings.guards:
-        results[guard.name], asked, outcomes = ask_guard(build, version, guard)
-        guarded[guard.name] = asked, outcomes
-    rivals = _rivals(build, split, inputs)
-    verdict = replace(verdict, guards=verdict.guards | results, rivals=against_steering(rivals, trial, split))
-    return Evaluation(verdict, split, trial, picked, guarded, rivals)
+    if tune:
+        verdict = with_inherited(verdict, vector_set)
+        vector_set = replace(vector_set, verdict=verdict)
+    elif vector_set.verdict:
+        verdict = replace(verdict, covers=vector_set.covers, temperature=vector_set.verdict.temperature)
+    guards, rivals = ask_guards(build, vector_set, split.test), _rivals(build, split, inputs)
+    verdict = replace(
+        verdict,
+        guards=verdict.guards | {name: result for name, (result, _) in guards.items()},
+        rivals=against_steering(rivals, trial, split),
+        unscored=verdict.unscored + sum(rival.unscored for rival in rivals.values()),
+    )
+    return Evaluation(verdict, split, trial, picked, {name: asked for name, (_, asked) in guards.items()}, rivals)
 
 
 def _has_marks(item: Item) -> bool:
@@ -127,18 +133,18 @@ def write_evaluation(
     )
     scores, rewrites = (read_jsonl(inputs[name]) if inputs else [] for name in ("score", "rewrite"))
     tested = evaluation.split.test, evaluation.held_out.outcomes
-    looked = _gazes(build, vector_set, evaluation)
+    looked = _attention(build, vector_set, evaluation)
     page = report_page(
         build.config.name, evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites, looked
     )
     write_atomically(output / "report.html", page.encode(errors="replace"))
 
 
-def _gazes(build: Build, vector_set: VectorSet, evaluation: Evaluation) -> list[tuple[Item, Any]]:
+def _attention(build: Build, vector_set: VectorSet, evaluation: Evaluation) -> list[tuple[Item, Any]]:
     """Only pointing moves attention on purpose."""
     kind, plan = next(iter(evaluation.held_out.plans.items()))
     items = [item for item in evaluation.split.test if item.kind == kind and len(labels_in(item.question)) == 1]
-    return gazes(build, vector_set.weights, plan, items) if vector_set.needs_regions else []
+    return attention_maps(build, vector_set.weights, plan, items) if vector_set.needs_regions else []
 
 
 def evaluate(build: Build, inputs: Inputs, output: Path) -> Counts:
@@ -154,23 +160,18 @@ def _predictions(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     for rival in evaluation.rivals.values():
         yield from _lines(test, rival.outcomes)
     yield from _lines(with_moved_labels(test), trial.moved)
-    for name, (items, outcomes) in evaluation.guarded.items():
-        yield from (line | {"arm": f"guard-{line['arm']}", "guard": name} for line in _lines(items, outcomes))
+    for name, guard in evaluation.guards.items():
+        for line in _lines(guard.items, guard.outcomes):
+            yield line | {"arm": f"guard-{line['arm']}", "guard": name}
 
 
 def _lines(items: Sequence[Item], outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
     by_id = {item.id: item for item in items}
     for outcome in outcomes:
         item = by_id[outcome.item]
-        asked = {
-            "id": item.id,
-            "arm": outcome.arm,
-            "category": item.category,
-            "question": item.question,
-            "truth": item.answer,
-        }
+        asked = {"id": item.id, "arm": outcome.arm, "category": item.category, "question": item.question}
         extra = {"log_probs": outcome.log_probs} if outcome.log_probs else {"cut_off": outcome.cut_off}
-        yield asked | {"answer": outcome.answer, "score": outcome.score} | extra
+        yield asked | {"truth": item.answer, "answer": outcome.answer, "score": outcome.score} | extra
 
 
 def _grader(build: Build) -> Any:

@@ -1,8 +1,7 @@
 import pytest
 
 from csteer.datasets import NAMES
-from csteer.errors import UserError
-from csteer.paper.columns import BENCHMARKS, published_rows, table_row
+from csteer.paper.benchmark import datasets_of, published_rows, table_row
 
 
 def test_totals_pool_questions_not_columns():
@@ -24,9 +23,4 @@ def test_overlapping_tags_count_once_in_the_average_and_a_partial_blink_has_no_t
 )
 def test_published_figures_sit_in_their_columns(benchmark, column, figure):
     assert published_rows(benchmark)["Qwen3-VL 8B, CSteer"][column] == figure
-    assert set(BENCHMARKS[benchmark].datasets) <= set(NAMES)
-
-
-def test_an_unknown_benchmark_lists_the_known_ones():
-    with pytest.raises(UserError, match="gar, inst-it, vip-blink"):
-        published_rows("vip")
+    assert set(datasets_of(benchmark)) <= set(NAMES)

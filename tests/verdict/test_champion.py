@@ -1,25 +1,21 @@
 """What keeps a version from the alias, however good its total."""
 
 from dataclasses import replace
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from csteer.champion import outcome_of, uncompared, why_no_stand_in, why_not_champion, with_inherited
-from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome
-from csteer.verdict.harm import guard_result
 from csteer.verdict.record import Verdict
 from csteer.verdict.split import Split
 from csteer.verdict.statistics import Paired
 from csteer.verdict.summary import summarize
 from csteer.verdict.trial import Trial
 from csteer.verdict.words import headline, remarks
-from tests.verdict.scripted import PLAN, number_of, questions, scripted_verdict
+from tests.verdict.scripted import PLAN, STORED, guard, number_of, questions, scripted_verdict
 
-FOLDER = Path(__file__).parents[1] / "stored" / "format-1"
-STORED = VectorSet.open(FOLDER, FOLDER / "verdict.json")
 WHICH = {"question": "Which number is the cat?", "truth": "The cat is [1]."}
 CHOICE = {"truth": "Cat.", "choices": ("Cat.", "Dog.")}
 DESCRIBE = {"question": "Describe [1] and [2].", "truth": "[1] is a dog on the left. [2] is a cat on a sofa."}
@@ -94,7 +90,7 @@ def test_an_inherited_plan_brings_its_verdict_along():
     good, bad = (scripted_verdict(questions("b", 40), say) for say in (helped, hurt))
     assert why_not_champion(with_inherited(tuned, version(good)), "fitted") is None
     assert "open questions fell" in why_not_champion(with_inherited(tuned, version(bad)), "fitted")
-    by_old_rules = replace(good, by_kind={}, judge="offline")
+    by_old_rules = Verdict.from_json(replace(good, by_kind={}, judge="offline").to_json())
     assert "no verdict of its own" in why_not_champion(with_inherited(tuned, version(by_old_rules)), "fitted")
     assert why_not_champion(with_inherited(good, STORED), "fitted") is None
 
@@ -113,8 +109,7 @@ def test_a_challenger_must_answer_all_that_the_champion_does_on_the_same_model()
 
 def test_a_challenger_must_face_the_champions_guards():
     bare = scripted_verdict(questions("a", 9), helped)
-    outcomes = [Outcome("a", arm, "Cat.", 1.0) for arm in ("baseline", "steered")]
-    guarded = replace(bare, guards={"captions": guard_result(outcomes, {"a": "a"}, 0.05, set(), set())})
+    guarded = replace(bare, guards={"captions": guard(1)})
     assert "the guard captions" in why_no_stand_in(version(guarded), version(bare))
     assert why_no_stand_in(version(bare), version(guarded)) is why_no_stand_in(*[version(guarded)] * 2) is None
 
@@ -150,12 +145,47 @@ def test_a_challenger_that_is_better_in_all_but_worse_in_one_category_loses():
 
 def test_moved_labels_tell_referring_from_wording():
     items = questions("a", 40, truth="[2] is a cat.")
-    refers = scripted_verdict(items, lambda item, steered: "Cat." if steered and "[2]" in item.question else "Dog.")
-    always_says_cat = scripted_verdict(items, lambda item, steered: "Cat." if steered else "Dog.")
+    refers = scripted_verdict(
+        items, lambda item, steered: "Cat." if steered and "[2]" in item.question else "Dog.", False
+    )
+    always_says_cat = scripted_verdict(items, lambda item, steered: "Cat." if steered else "Dog.", False)
     assert (refers.referring.gain, refers.referring.moved_gain) == (1, 0) and refers.referring.interval[0] > 0
     assert (always_says_cat.referring.gain, always_says_cat.referring.moved_gain) == (1, 1)
     assert "100% of it goes away" in " ".join(remarks(refers))
     assert "may still be wording" in " ".join(remarks(always_says_cat))
+
+
+@pytest.mark.parametrize(
+    "asked", [{}, CHOICE, {"question": "Where is the cat?", "truth": "[2]", "choices": ("[1]", "[2]")}]
+)
+def test_a_gain_that_stays_at_the_wrong_regions_makes_no_champion(asked):
+    items = questions("a", 40, **asked)
+    blind = scripted_verdict(items, lambda item, steered: item.answer if steered else "Dog.", refers=False)
+    assert (blind.result, blind.not_above) == ("helps", ["wrong-regions"])
+    assert "wrong-regions control" in why_not_champion(blind, "pointed")
+    assert scripted_verdict(items, helped).controls["wrong-regions"] == 0
+
+
+def test_moving_the_labels_is_no_control_where_the_truth_may_stay_true():
+    alike = questions("same", 40, question="Are [1] and [2] alike?", truth="Yes", choices=("Yes", "No"))
+    verdict = scripted_verdict(alike, helped, refers=False)
+    assert verdict.controls["wrong-regions"] is None and why_not_champion(verdict, "pointed") is None
+
+
+def test_a_version_that_needs_regions_does_not_replace_one_whose_callers_send_none():
+    def stand_in(needs_regions):
+        plain = version(scripted_verdict(questions("a", 9), helped))
+        facts = {name: getattr(plain, name) for name in ("provenance", "covers", "verdict")}
+        return SimpleNamespace(needs_regions=needs_regions, **facts)
+
+    assert "without regions" in why_no_stand_in(stand_in(False), stand_in(True))
+    assert why_no_stand_in(stand_in(True), stand_in(True)) is why_no_stand_in(stand_in(True), stand_in(False)) is None
+
+
+def test_a_category_whose_answers_are_often_too_wordy_to_grade_shows_no_help():
+    wordy = "A cat that sits on a sofa beside a lamp and a dog."
+    verdict = scripted_verdict(questions("a", 40), lambda i, s: wordy if not s and number_of(i) < 8 else helped(i, s))
+    assert (verdict.needs_judge, verdict.result) == (40, "no-effect-shown")
 
 
 def promoted(runs, gains):

@@ -16,10 +16,10 @@ from csteer.verdict.harm import is_repeating
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare
 from csteer.verdict.summary import summarize
-from csteer.verdict.trial import run_trial
-from csteer.verdict.tuning import mode_grid, tune
+from csteer.verdict.trial import FIRST_FOR_CONTROLS, run_trial
+from csteer.verdict.tuning import fit_temperature, mode_grid, tune
 from csteer.verdict.words import remarks
-from tests.verdict.scripted import questions, scripted_verdict
+from tests.verdict.scripted import PLAN, number_of, questions, scripted_verdict
 
 GRID = mode_grid("decomposed", "choices", [2, 4, 6], [0.5, 1], depth=30)
 
@@ -160,6 +160,41 @@ def test_an_ungraded_answer_is_left_out_and_a_small_test_says_what_it_needs():
     assert (verdict.n, verdict.steered, verdict.unscored) == (19, 0.5, 1)
     said = " ".join(remarks(verdict))
     assert f"about {verdict.needed} test questions" in said and "untuned" in said
+
+
+@pytest.mark.parametrize(("reminder_is_right", "asked"), [(False, FIRST_FOR_CONTROLS), (True, 400)])
+def test_a_control_is_asked_all_questions_unless_it_clearly_loses_on_the_first(reminder_is_right, asked):
+    split, right = make_split(0, 400, choices=()), {"steered": True, "reminder": reminder_is_right}
+
+    def ask(items, arms):
+        return [Outcome(item.id, arm.name, "x", float(right.get(arm.name, 0))) for item in items for arm in arms]
+
+    verdict = summarize(run_trial(split, ask, lambda _: PLAN, "text"), split)
+    assert (verdict.n, verdict.arms["reminder"].n, verdict.not_above) == (400, asked, ["reminder"] * reminder_is_right)
+
+
+def test_a_common_class_carries_the_total_but_not_the_balanced_accuracy():
+    about = {"choices": ("RBC", "WBC"), "names": ("RBC", "WBC")}
+    cells = questions("name", 100, **about)
+    cells = [replace(i, answer=name, subject=name) for i in cells for name in ["RBC" if number_of(i) < 85 else "WBC"]]
+    is_a = questions("is-a", 20, truth="Yes", choices=("Yes", "No"), subject="WBC")
+    verdict = scripted_verdict(cells + is_a, lambda item, steered: item.choices[0 if steered else 1])
+    stored = verdict.to_json()
+    assert stored["by_class"] == {
+        "RBC": {"n": 85, "baseline": 0, "steered": 1},
+        "WBC": {"n": 15, "baseline": 1, "steered": 0},
+    }
+    assert stored["balanced_accuracy"] == {"baseline": 0.5, "steered": 0.5}
+    name = verdict.by_category["name"]
+    assert (name.chance, name.commonest, name.steered) == (0.5, 0.85, 0.85)
+    assert "most common answer would score 87.5%, and chance 50.0%" in " ".join(remarks(verdict))
+
+
+def test_the_temperature_makes_probabilities_as_sure_as_the_answers_are_right():
+    items = make_split(400, 0, answer=lambda number: "ab"[number % 4 == 0]).dev
+    temperature = fit_temperature([(item, choose(item, "steered", [0, -6])) for item in items])
+    assert 1 / (1 + np.exp(-6 / temperature)) == pytest.approx(0.75, abs=0.02)
+    assert fit_temperature([]) == 1
 
 
 def test_marker_only_is_refused_for_choices():
