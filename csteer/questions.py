@@ -161,8 +161,6 @@ def decide(vector_set: VectorSet, asked: Asked) -> Decision:
     if not (asked.modality and asked.has_marks):
         return _UNMARKED
     vector_set.check_modality(asked.modality)
-    if asked.form == "markers" and (asked.has_regions or asked.marked):
-        vector_set.plan_for(asked.kind)
     if asked.form not in vector_set.covers.get(asked.kind, []):
         kind = "choice" if asked.kind == "choices" else "open"
         cites = "cite a marker" if asked.form == "markers" else "cite no marker"

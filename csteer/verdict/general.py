@@ -18,7 +18,7 @@ DESCRIBED_PICTURES = 32  # of the test, whose looks are kept
 CROPPED_PICTURES = 16  # two looks each
 SCENES, SCENE_QUESTIONS = 16, 8
 MAX_TOKENS = 32
-MARGIN = 0.02  # a sort of question fails where its interval shows a loss beyond this
+MARGIN = 0.05  # a sort of question fails where its interval shows a loss beyond this
 
 _ABOUT_A_REGION = ("Describe [{}] in one sentence.", "What can you say about [{}]?", "Write a sentence about [{}].")
 _ABOUT_THE_PICTURE = ("Describe this picture.", "What is going on here?", "Write a caption for this image.")

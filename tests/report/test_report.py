@@ -71,7 +71,7 @@ def test_the_report_says_what_it_is_about_whether_to_ship_and_what_its_terms_mea
         "Do not ship",
         "Showing 4 of 44 answers",
     ]
-    wanted += [*(ARMS[arm] for arm in verdict.arms), SITES["query_markers"], "1 question<"]
+    wanted += [*(ARMS[arm] for arm in verdict.arms), SITES["query_markers"], "1 question;"]
     assert [text for text in wanted if text not in page] == []
     assert not re.search(r"\b1 (answers|questions)|baseline|no-effect-shown", re.sub(r"<[^>]*>", " ", page))
     assert '"version">models:/pets/3</b>' in naming_version(page, "models:/pets/3")

@@ -169,7 +169,7 @@ def test_a_gain_that_stays_at_the_wrong_regions_makes_no_champion(asked):
 def test_moving_the_labels_is_no_control_where_the_truth_may_stay_true():
     alike = questions("same", 40, question="Are [1] and [2] alike?", truth="Yes", choices=("Yes", "No"))
     verdict = scripted_verdict(alike, helped, refers=False)
-    assert verdict.controls["wrong-regions"] is None and why_not_champion(verdict, "pointed") is None
+    assert verdict.controls["wrong-regions"] is None and "wrong-regions" not in verdict.not_above
 
 
 def test_a_version_that_needs_regions_does_not_replace_one_whose_callers_send_none():
@@ -203,9 +203,11 @@ def promoted(runs, gains):
     return count / runs
 
 
+@pytest.mark.system
 def test_a_gain_in_one_category_that_another_pays_for_is_promoted_in_under_5_percent():
     assert promoted(60, [0.2, -0.2]) < 0.05
 
 
+@pytest.mark.system
 def test_a_gain_of_10_points_in_each_of_four_categories_is_promoted_in_75_percent():
     assert promoted(60, [0.1] * 4) >= 0.75

@@ -89,7 +89,8 @@ def test_general_tells_the_whole_picture_from_regions_and_passes_other_good_sent
     assert described(lambda _: "[2] is a grey cat, which lies beside the...").passed
 
 
-def test_general_passes_a_harmless_version_in_95_percent_though_a_quarter_of_its_answers_change():
+@pytest.mark.system
+def test_general_passes_a_harmless_version_in_97_percent_though_a_quarter_of_its_answers_change():
     sizes = {"classes": 64, "scenes": 128, "whole": 64, "crop": 40}  # as in a build; forms do not change by luck
     items = [item for sort, size in sizes.items() for item in questions(sort, size, choices=("Cat.", "Dog."))]
     clusters, rng = {item.id: str(place // 4) for place, item in enumerate(items)}, np.random.default_rng(0)
@@ -101,7 +102,7 @@ def test_general_passes_a_harmless_version_in_95_percent_though_a_quarter_of_its
         return general.general_result(GuardAnswers(items, outcomes, clusters, set(clusters))).passed
 
     print(count := sum(passes() for _ in range(100)))  # docs/verdict.md quotes it; see it with -s
-    assert count >= 95
+    assert count >= 97
 
 
 def test_only_crops_that_the_model_tells_apart_become_truths():

@@ -60,11 +60,13 @@ def results(runs, test, won, lost):
     return found
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("test", [40, 240])
 def test_no_effect_is_called_help_in_at_most_4_percent(test):
     assert results(1000, test, won=0.125, lost=0.125)["helps"] <= 40
 
 
+@pytest.mark.system
 def test_a_gain_of_10_points_on_400_questions_is_found_in_80_percent():
     assert results(300, 400, won=0.175, lost=0.075)["helps"] >= 240
 
