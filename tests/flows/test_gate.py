@@ -32,7 +32,8 @@ def test_a_guard_that_gets_worse_keeps_a_version_from_the_alias(crowned, tmp_pat
     printed = workspace.run("build")
     assert "not promoted: the guard reversed fails" in printed and "proves nothing" in printed
     found = open_vectors("models:/guarded/1", workspace.root).verdict.guards
-    assert [(guard.n, guard.passed) for guard in found.values()] == [(16, False), (4, True)]
+    assert [(found[name].n, found[name].passed) for name in ("reversed", "unmarked")] == [(16, False), (4, True)]
+    assert found["general"].passed and 0 < found["general"].steered_questions < found["general"].n
     assert reversed_truths["path"] in YAML().load(workspace.root / "dvc.yaml")["stages"]["evaluate"]["deps"]
 
     workspace.edit(evaluate={"guards": [{"name": "seen", **write_dataset(tmp_path / "seen", 2, 1)}]})
