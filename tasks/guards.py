@@ -75,7 +75,7 @@ def as_served(version: VectorSet, items: list[Item], ask: Ask) -> GuardAnswers:
 
 
 def _general_items(build: Build, version: VectorSet, test: Sequence[Item]) -> list[Item]:
-    pictures = by_picture(test, view_key)
+    pictures = [by_picture(items, view_key)[0] for items in by_picture(test)]  # each under one set of marks
     dataset = "scenes-video" if version.provenance.modality == "video" else "scenes"
     size = general.SCENE_QUESTIONS * min(general.SCENES, len(pictures))
     scenes = guard_items(build, Guard(name=GENERAL, dataset=dataset, size=size, questions=["color", "shape"]))

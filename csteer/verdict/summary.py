@@ -93,9 +93,10 @@ def asks_for_class(item: Item) -> bool:
 
 
 def class_questions(items: Sequence[Item]) -> list[Item]:
-    """Those that ask what a region is. Where some offer choices, only those, or a region would count twice."""
+    """Those that ask what a region is. Of several such categories, the one with the most choices stands for all."""
     naming = list(filter(asks_for_class, items))
-    return [item for item in naming if item.choices] or naming
+    most = max(naming, key=lambda item: (len(item.choices), item.category or ""), default=None)
+    return [item for item in naming if most and item.category == most.category]
 
 
 def by_class(paired: Paired, items: Sequence[Item]) -> dict[str, Part]:

@@ -15,7 +15,7 @@ from csteer.verdict.arms import BASELINE, Arm, Outcome, choose, scores_by_arm
 from csteer.verdict.harm import is_repeating
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare
-from csteer.verdict.summary import summarize
+from csteer.verdict.summary import class_questions, summarize
 from csteer.verdict.trial import FIRST_FOR_CONTROLS, run_trial
 from csteer.verdict.tuning import fit_temperature, mode_grid, tune
 from csteer.verdict.words import remarks
@@ -190,6 +190,18 @@ def test_a_common_class_carries_the_total_but_not_the_balanced_accuracy():
     name = verdict.by_category["name"]
     assert (name.chance, name.commonest, name.steered) == (0.5, 0.85, 0.85)
     assert "most common answer would score 87.5%, and chance 50.0%" in " ".join(remarks(verdict))
+
+
+def test_classes_are_scored_where_all_of_them_are_offered():
+    sorts = {"name": ("Cat", "Dog"), "name-all": ("Cat", "Dog", "Bag"), "name-open": ()}
+    items = [
+        i for name, choices in sorts.items() for i in questions(name, 2, truth="Cat", choices=choices, subject="cat")
+    ]
+    assert [class_questions(some)[0].category for some in (items, items[:2] + items[4:], items[4:])] == [
+        "name-all",
+        "name",
+        "name-open",
+    ]
 
 
 def test_the_temperature_makes_probabilities_as_sure_as_the_answers_are_right():
