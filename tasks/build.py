@@ -12,8 +12,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from csteer.datasets import load_items
 from csteer.datasets.records import item_files
-from csteer.datasets.request import ROLES, Request, Role
-from csteer.datasets.survey import Survey
+from csteer.datasets.request import ROLES, Request, Role, Survey
 from csteer.designs import DESIGNS, Design
 from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind

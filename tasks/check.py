@@ -1,17 +1,34 @@
-"""Reads both datasets to the last pixel, without a model."""
+"""Reads both datasets to the last pixel, without a model, and draws a contact sheet for a person to look at."""
 
+import io
+import math
+import textwrap
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from csteer.datasets.request import ROLES, Role
-from csteer.datasets.survey import USED, BadRecords, Survey, noting
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from csteer.datasets.request import ROLES, USED, BadRecords, Role, Survey, noting
 from csteer.errors import UserError
+from csteer.files import write_atomically
 from csteer.items.item import Item
 from csteer.items.regions import Size
-from csteer.pictures.contact_sheet import contact_sheet
-from csteer.pictures.media import picture_id
+from csteer.pictures.identity import picture_id
+from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import render, view_key
+from csteer.pictures.view import SeenSize
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture
+
+_MOST = 24
+_COLUMNS = 4
+_SIDE = 400
+_LINE, _LINES = 16, 9  # of a caption: pixels each, and how many
+_CAPTION = _LINE * _LINES + 12
+
+Names = Mapping[str, Mapping[str, str]]  # by Item's id, what each label is on
 
 
 def check_datasets(build: Build) -> dict[str, dict[str, Any]]:
@@ -68,3 +85,51 @@ def _by_class(survey: Survey) -> dict[str, dict[str, Any]]:
         name: {"used": counts[USED], "skipped": {reason: n for reason, n in counts.most_common() if reason != USED}}
         for name, counts in ranked
     }
+
+
+def contact_sheet(items: Sequence[Item], style: MarkStyle, seen: SeenSize, path: Path, names: Names) -> None:
+    """Writes a PNG of the first distinct views, in the proportions the model sees, each above some of its questions."""
+    distinct: dict[Hashable, list[Item]] = {}
+    for item in items:
+        if (key := view_key(item)) in distinct or len(distinct) < _MOST:
+            distinct.setdefault(key, []).append(item)
+    if not distinct:
+        raise UserError("there are no pictures for a contact sheet; check the dataset's `path` and `size`")
+    columns, rows = min(len(distinct), _COLUMNS), math.ceil(len(distinct) / _COLUMNS)
+    sheet = Image.new("RGB", (columns * _SIDE, rows * (_SIDE + _CAPTION)), "white")
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)  # Pillow's is Latin
+    for number, asked in enumerate(distinct.values()):
+        cell = _cell(asked[0], style, seen)
+        for row, line in enumerate(caption(asked, names.get(asked[0].id, {}), number)):
+            ImageDraw.Draw(cell).text((4, _SIDE + row * _LINE), line, "black", font)
+        sheet.paste(cell, (number % columns * _SIDE, number // columns * (_SIDE + _CAPTION)))
+    content = io.BytesIO()
+    sheet.save(content, "PNG")
+    write_atomically(path, content.getvalue())
+
+
+def caption(asked: Sequence[Item], names: Mapping[str, str], turn: int) -> list[str]:
+    """The id, the names, and a question of each category. With each `turn` another category comes first."""
+    examples = list({item.category or item.id: item for item in reversed(asked)}.values())[::-1]
+    first = turn % len(examples)
+    texts = [asked[0].id, ", ".join(f"[{label}] {name}" for label, name in names.items())]
+    texts += [f"{item.question} \N{RIGHTWARDS ARROW} {item.answer}" for item in examples[first:] + examples[:first]]
+    lines: list[str] = []
+    for text in texts:
+        wrapped = textwrap.wrap(text, 58, max_lines=5, subsequent_indent="   ")
+        if len(lines) + len(wrapped) <= _LINES:
+            lines += wrapped
+    return lines
+
+
+def _cell(item: Item, style: MarkStyle, seen: SeenSize) -> Image.Image:
+    view = render(item, style, seen, frames=4)
+    pictures = view.pictures[:9]
+    across = math.ceil(math.sqrt(len(pictures)))
+    side = _SIDE // across
+    cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
+    for number, picture in enumerate(pictures):
+        as_seen = picture.resize(seen(picture.size, view.is_video))
+        tile = ImageOps.pad(as_seen, (side - 4, side - 4), color="white")
+        cell.paste(tile, (number % across * side + 2, number // across * side + 2))
+    return cell

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.pictures.crop import lone_region
-from csteer.pictures.identity import side_key
+from csteer.pictures.identity import side_key, unseen
 from csteer.pictures.render import view_key
 from csteer.questions import Asked, decide
 from csteer.tasks.asking import Said, asking
@@ -18,7 +18,6 @@ from csteer.verdict import general
 from csteer.verdict.arms import BASELINE, Ask, Outcome, both_arms, steering_only
 from csteer.verdict.harm import GuardAnswers, guard_result
 from csteer.verdict.record import GENERAL, GuardResult
-from csteer.verdict.split import unseen
 from csteer.verdict.trial import by_kind
 
 

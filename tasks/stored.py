@@ -9,14 +9,14 @@ from typing import Any
 from csteer.champion import outcome_of, uncompared, why_no_stand_in
 from csteer.items.item import Item
 from csteer.models.checkpoint import folder_revision
-from csteer.pictures.identity import side_key
+from csteer.pictures.identity import side_key, unseen
 from csteer.pictures.overlay import MarkStyle
 from csteer.questions import steers_item
 from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import both_arms, rough_items, scores_by_arm, steering_only
-from csteer.verdict.split import split_items, unseen
+from csteer.verdict.split import split_items
 from csteer.verdict.statistics import Paired
 from csteer.verdict.trial import by_kind
 from csteer.verdict.words import KINDS

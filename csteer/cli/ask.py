@@ -56,7 +56,7 @@ def ask(
         raise UserError("--compare needs --vectors")
     if save_marked and (save_marked.suffix.lower() != ".png" or save_marked.resolve() == media.resolve()):
         raise UserError("--save-marked needs a name that ends in .png and is not the picture's own")
-    from csteer.pictures.contact_sheet import side_by_side
+    from csteer.pictures.media import side_by_side
     from csteer.steered import Question
 
     answering = _model(vectors, model)

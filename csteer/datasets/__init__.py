@@ -1,4 +1,4 @@
-"""Datasets by name. A new one is a file with a loader, and a line in the table."""
+"""Datasets by name. A new one is a file with `load(name, request)`, and a line in the table."""
 
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -16,7 +16,6 @@ class Dataset:
     """Names in place of imports, so that listing the datasets loads none of their libraries."""
 
     file: str
-    loader: str = "load"
     modality: Modality | None = "image"  # None: whichever the user's records have
     has_question_types: bool = False
     open_questions: str | None = None  # the type to ask where an answer must be decoded
@@ -30,30 +29,29 @@ class Dataset:
         return import_module(f"{__name__}.{self.file}")
 
 
-_SCENES = Dataset(
-    "generated.scenes", has_question_types=True, open_questions="open", choice_questions="color", takes_path=False
-)
+_SCENES = Dataset("scenes", has_question_types=True, open_questions="open", choice_questions="color", takes_path=False)
 _LABELLED = Dataset(
     "own.labelled_photos", has_question_types=True, open_questions="name-open", choice_questions="name", is_own=True
 )
 _DATASETS = {
     "scenes": _SCENES,
-    "scenes-video": replace(_SCENES, loader="load_video", modality="video"),
+    "scenes-mixed": _SCENES,
+    "scenes-video": replace(_SCENES, modality="video"),
     "jsonl": Dataset("own.jsonl", modality=None, is_own=True),
-    "coco": replace(_LABELLED, loader="load_coco"),
-    "yolo": replace(_LABELLED, loader="load_yolo"),
-    "voc": replace(_LABELLED, loader="load_voc"),
-    "inst-it-image": Dataset("published.inst_it", "load_images"),
-    "inst-it-video": Dataset("published.inst_it", "load_videos", "video"),
-    "gar-mc": Dataset("published.gar", "load_choices", only_choices=True),
-    "gar-simple": Dataset("published.gar", "load_simple"),
-    "gar-detailed": Dataset("published.gar", "load_detailed"),
-    "gar-tiles": Dataset("generated.gar_objects", "load_tiles"),
-    "gar-names": Dataset("generated.gar_objects", "load_names", has_question_types=True),
-    "inst-it-image-mc": Dataset("published.inst_it_bench", "load_image_choices", only_choices=True),
-    "inst-it-image-oe": Dataset("published.inst_it_bench", "load_image_open"),
-    "inst-it-video-mc": Dataset("published.inst_it_bench", "load_video_choices", "video", only_choices=True),
-    "inst-it-video-oe": Dataset("published.inst_it_bench", "load_video_open", "video"),
+    "coco": _LABELLED,
+    "yolo": _LABELLED,
+    "voc": _LABELLED,
+    "inst-it-image": Dataset("published.inst_it"),
+    "inst-it-video": Dataset("published.inst_it", "video"),
+    "gar-mc": Dataset("published.gar", only_choices=True),
+    "gar-simple": Dataset("published.gar"),
+    "gar-detailed": Dataset("published.gar"),
+    "gar-tiles": Dataset("published.gar_objects"),
+    "gar-names": Dataset("published.gar_objects", has_question_types=True),
+    "inst-it-image-mc": Dataset("published.inst_it_bench", only_choices=True),
+    "inst-it-image-oe": Dataset("published.inst_it_bench"),
+    "inst-it-video-mc": Dataset("published.inst_it_bench", "video", only_choices=True),
+    "inst-it-video-oe": Dataset("published.inst_it_bench", "video"),
     "vip-bench": Dataset("published.vip_bench"),
     "blink": Dataset("published.blink", only_choices=True),
 }
@@ -64,7 +62,7 @@ def load_items(name: str, request: Request) -> list[Item]:
     dataset = dataset_named(name)
     if request.questions and not dataset.has_question_types:
         raise UserError(f"{name} has no question types to choose from; remove {request.role}.questions")
-    items: list[Item] = getattr(dataset.module, dataset.loader)(request)
+    items: list[Item] = dataset.module.load(name, request)
     if not items:
         raise UserError(f"{name} gave no questions; check {request.role}.path and {request.role}.size")
     return items

@@ -36,6 +36,11 @@ def decode_mask(mask: Mask, size: Size) -> Pixels:
     return coco.decode(_encoded(mask.source, size)).astype(bool)
 
 
+def encode_mask(pixels: Pixels) -> Mask:
+    encoded = coco.encode(np.asfortranarray(pixels, np.uint8))
+    return Mask({"size": encoded["size"], "counts": encoded["counts"].decode()})
+
+
 def measure_mask(mask: Mask, size: Size) -> tuple[Bounds, int]:
     """The bounds and the area. Checks all that `decode_mask` does, but makes pixels only of a file."""
     if isinstance(mask.source, Path | str):

@@ -1,12 +1,12 @@
 """Pictures as a viewer shows them: upright, RGB, on white."""
 
-import hashlib
 import io
+import math
 import mimetypes
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from csteer.items.limits import MAX_PIXELS, check_pixels
 from csteer.items.regions import Size
 
 _BAND_PIXELS = 1 << 22
+_ROW = 4  # pictures side by side
 
 
 def as_rgb(picture: Image.Image) -> Image.Image:
@@ -36,19 +37,6 @@ def as_rgb(picture: Image.Image) -> Image.Image:
             band = to_srgb.apply(band)
         shown.paste(band.convert("RGB"), (0, top))
     return shown
-
-
-def as_hashed(picture: Image.Image) -> Image.Image:
-    """The pixels behind a picture's id. Stored versions hold such ids, so deep pictures keep a fixed scale here."""
-    if not is_deep(picture):
-        return as_rgb(picture)
-    fixed = Image.new("L", picture.size)
-    for top, band in bands(picture):
-        values = np.nan_to_num(np.asarray(band))
-        values = (values.clip(0, 1) * 255).round() if picture.mode == "F" else values.clip(0, 65535) >> 8
-        fixed.paste(Image.fromarray(values.astype(np.uint8)), (0, top))
-    # Where that scale leaves only black and white, different pictures would share an id.
-    return as_rgb(picture if fixed.getcolors(2) else fixed)
 
 
 def bands(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
@@ -158,11 +146,6 @@ def is_known_picture(path: Path) -> bool:
     return True
 
 
-def picture_id(path: Path) -> str:
-    """A hash of the upright pixels, so a renamed or losslessly converted copy has the same id."""
-    return _pixel_hash(*file_version(path))
-
-
 def file_version(path: Path) -> tuple[Path, int, int, int]:
     """A cache key that changes when the file does."""
     try:
@@ -187,15 +170,6 @@ def _read_header(source: PictureSource) -> tuple[Size, bool]:
     with _opened(source) as stored:
         sideways = _orientation(stored) in (5, 6, 7, 8)
         return (stored.height, stored.width) if sideways else stored.size, sideways
-
-
-@lru_cache(maxsize=65536)
-def _pixel_hash(path: Path, *_version: int) -> str:
-    picture = open_picture(path, as_hashed)
-    hasher = hashlib.sha256(str(picture.size).encode())
-    for _, band in bands(picture):
-        hasher.update(band.tobytes())
-    return hasher.hexdigest()[:20]
 
 
 @contextmanager
@@ -273,3 +247,12 @@ def _kind(suffix: str) -> str:
 def _natural_order(file: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", file.stem.casefold())
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], file.name
+
+
+def side_by_side(pictures: Sequence[Image.Image]) -> Image.Image:
+    """The pictures at their own size, in rows. One picture comes back as it is."""
+    width, height = max(picture.width for picture in pictures), max(picture.height for picture in pictures)
+    sheet = Image.new("RGB", (width * min(len(pictures), _ROW), height * math.ceil(len(pictures) / _ROW)), "white")
+    for number, picture in enumerate(pictures):
+        sheet.paste(picture, (number % _ROW * width, number // _ROW * height))
+    return sheet

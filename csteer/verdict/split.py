@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.item import Item
-from csteer.pictures.identity import all_content_ids, content_ids, side_key
+from csteer.pictures.identity import all_content_ids, side_key, unseen
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,3 @@ def split_items(items: Sequence[Item], sampled: Collection[str], tuned_on: Colle
             f"sample{tuned} and {len(dev)} fell to dev; raise evaluate.size, lower sample.size or add pictures"
         )
     return Split(dev, test, clusters, {shared: count for shared, count in counts.items() if count})
-
-
-def unseen(items: Sequence[Item], seen: Collection[str]) -> list[Item]:
-    ids = frozenset(seen)
-    return [item for item in items if not content_ids(item) & ids]

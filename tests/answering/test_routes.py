@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from csteer.files import read_jsonl, write_jsonl
-from csteer.pictures.media import picture_id
+from csteer.pictures.identity import picture_id
 from csteer.registry import load, steer
 from csteer.verdict.split import is_dev
 from tests import docs

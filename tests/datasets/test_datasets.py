@@ -42,3 +42,13 @@ def test_data_paths_name_the_annotations(tmp_path):
     assert data_paths("gar-tiles", tmp_path) == data_paths("gar-names", tmp_path) == [detailed]
     assert data_paths("jsonl", detailed) == [detailed]
     assert data_paths("blink", None) == []
+
+
+def test_a_fit_sees_scenes_with_other_numbers_and_shapes_of_regions_than_the_evaluations_four_points(tmp_path):
+    def mixes(name, role, size):
+        items = load_items(name, Request(role, tmp_path, size=size))
+        return {(len(item.regions), type(item.regions[0]).__name__) for item in items}
+
+    every_mix = {(count, kind) for count in (2, 3, 4) for kind in ("Point", "Box", "Mask")}
+    assert mixes("scenes", "sample", 9) == mixes("scenes-mixed", "evaluate", 27) == every_mix
+    assert mixes("scenes", "evaluate", 8) == {(4, "Point")}

@@ -4,7 +4,7 @@ from PIL import Image
 from pycocotools import mask as coco
 
 from csteer import Mask, UserError
-from csteer.pictures.masks import decode_mask, measure_mask
+from csteer.pictures.masks import decode_mask, encode_mask, mask_shape, measure_mask
 
 
 @pytest.mark.parametrize("counts", [[2, 2, 2], "222"])
@@ -99,3 +99,14 @@ def test_a_lossy_mask_is_refused_as_its_noise_would_count(tmp_path, kind):
 def test_a_bad_mask_names_its_fault(source, cause):
     with pytest.raises(UserError, match=cause):
         decode_mask(Mask(source), (3, 2))
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_masks_shape_from_its_runs_is_that_from_its_pixels(tmp_path, step):
+    pixels = np.random.default_rng(0).random((20, 30)) < 0.1
+    pixels[:, :4], pixels[:, 10:13] = False, True
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    (bounds, shape), (expected, cells) = (
+        mask_shape(m, (30, 20), step) for m in (encode_mask(pixels), Mask(tmp_path / "a.png"))
+    )
+    assert bounds == expected and np.array_equal(shape, cells)

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from csteer import UserError
-from csteer.pictures.media import open_picture, picture_id, picture_size
+from csteer.pictures.identity import picture_id
+from csteer.pictures.media import open_picture, picture_size
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])

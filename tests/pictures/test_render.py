@@ -3,11 +3,13 @@ from dataclasses import replace
 from fractions import Fraction
 
 import av
+import numpy as np
 import pytest
 from PIL import Image
 
 from csteer import Box, Mask, Point, UserError
 from csteer.items.item import Item
+from csteer.pictures.crop import close_up
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import render, render_pictures, view_key
 from tests.clips import number_of, write_clip, write_frame
@@ -119,3 +121,38 @@ def test_threads_draw_the_same_picture():
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(pixels, range(8)))) == 1
+
+
+def undrawn(regions, picture=GREY):
+    return render_pictures([picture], regions, MarkStyle(), lambda *_: (64, 64), draw=False)
+
+
+def test_hundreds_of_regions_are_laid_out_without_a_mark():
+    boxes = [Box(0, 0, 100, 50)] * 300
+    view = undrawn(boxes)
+    assert not view.marked and len(view.pictures[0].getcolors()) == 1 and view.areas[-1].label == "300"
+    assert view.areas[0].coverage(1, 4).tolist() == [[0.5, 0.5, 0, 0]]
+    with pytest.raises(UserError, match="300 marked regions"):
+        render_pictures([GREY], boxes, MarkStyle(), lambda *_: (64, 64))
+
+
+def test_a_region_just_past_the_edge_is_clipped():
+    regions = [Box(100, -3, 203, 50), Mask([100, -3, 203, -3, 203, 50, 100, 50])]
+    assert [area.bounds for area in undrawn(regions).areas] == [(0.5, 0, 1, 0.5)] * 2
+
+
+def test_a_close_up_has_the_margin_asked_for_within_the_picture():
+    view = undrawn([Box(80, 40, 120, 60), Box(0, 0, 40, 20)])
+    middle, corner = view.areas
+    assert [close_up(view, middle, margin).size for margin in (0, 1)] == [(40, 20), (120, 60)]
+    assert (close_up(view, middle, 0, square=True).size, close_up(view, corner, 1).size) == ((40, 40), (80, 40))
+
+
+def test_numpy_numbers_are_plain_numbers():
+    runs, corners = np.array([5000, 5000, 10000]), np.array([[10, 10], [50, 10], [50, 50]], np.float32)
+    given = [Box(*np.arange(1, 5), label=np.int64(7), frame=np.int32(0)), Mask(corners)]
+    given.append(Mask({"size": np.array([100, 200]), "counts": list(runs)}))
+    plain = [Box(1, 2, 3, 4, label="7"), Mask(corners.tolist()), Mask({"size": [100, 200], "counts": runs.tolist()})]
+    assert undrawn(given).areas == undrawn(plain).areas
+    with pytest.raises(UserError, match="rows of pixels"):
+        undrawn([Mask(np.eye(100, 200) * 255)])

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 
 from csteer.datasets.own.labels import Annotation, Labels, Photo, scaled_polygons, turned
-from csteer.datasets.survey import noting
+from csteer.datasets.request import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Numeral, Text, as_name, expecting, local_path
 from csteer.items.regions import Box, Mask

@@ -2,13 +2,13 @@
 
 import io
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from csteer.datasets.records import ITEMS_FILE, item_from_record
-from csteer.datasets.request import Request, in_draw_order
-from csteer.datasets.survey import BadRecords, noting
+from csteer.datasets.request import BadRecords, Request, in_draw_order, noting
 from csteer.errors import UserError
 from csteer.items.forms import as_name
 from csteer.items.item import Item
@@ -26,12 +26,12 @@ class _Line(NamedTuple):
     text: str  # parsed again if it is drawn: that is cheaper than keeping every record
 
 
-def load(request: Request) -> list[Item]:
+def load(_name: str, request: Request) -> list[Item]:
     """Every line must be JSON with an id of its own. The rest is checked as a record is drawn."""
     if request.path is None:
         raise UserError(f"the jsonl dataset needs a file; set {request.role}.path in params.yaml")
     path = request.path / ITEMS_FILE if request.path.is_dir() else request.path
-    problems: list[str] = []
+    problems: dict[int, list[str]] = defaultdict(list)  # by line
     by_picture = _by_picture(path, problems)
     items: list[Item] = []
     pictures = 0
@@ -41,13 +41,13 @@ def load(request: Request) -> list[Item]:
             break
         good = []
         for line in by_picture[name]:
-            with noting(problems, f"line {line.number} (id {line.id})"):
+            with noting(problems[line.number], f"line {line.number} (id {line.id})"):
                 good.append(_checked(item_from_record(parse_line(line.text), path.parent)))
         request.survey.pictures += (file for item in good if not item.video for file in item.images + item.plain)
         items += good[:room]
         pictures += bool(good)
-    if problems:
-        raise BadRecords(path, sorted(problems, key=lambda problem: int(problem.split()[1].rstrip(":"))), items)
+    if any(problems.values()):
+        raise BadRecords(path, [problem for number in sorted(problems) for problem in problems[number]], items)
     return items
 
 
@@ -66,7 +66,7 @@ def parse_line(line: str) -> Any:
     return parse_json(line, "the line")
 
 
-def _by_picture(path: Path, problems: list[str]) -> dict[str, list[_Line]]:
+def _by_picture(path: Path, problems: dict[int, list[str]]) -> dict[str, list[_Line]]:
     """A picture goes by the id of its first record, which does not change when the data is moved."""
     by_media: dict[str, list[_Line]] = {}
     first_line: dict[str, int] = {}
@@ -76,10 +76,12 @@ def _by_picture(path: Path, problems: list[str]) -> dict[str, list[_Line]]:
             name = as_name(record.get("id")) if isinstance(record, dict) else None
             name = name or item_from_record(record, path.parent).id  # which says what is wrong
         except UserError as error:
-            problems.append(f"line {number}: {error}")
+            problems[number].append(f"line {number}: {error}")
             continue
         if first_line.setdefault(name, number) != number:
-            problems.append(f"line {number} (id {name}): line {first_line[name]} has the same id; give each its own")
+            problems[number].append(
+                f"line {number} (id {name}): line {first_line[name]} has the same id; give each its own"
+            )
             continue
         media = os.path.normpath(str(record.get("image") or record.get("images") or record.get("video")))
         by_media.setdefault(media, []).append(_Line(number, name, text))

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -14,8 +14,7 @@ from csteer.datasets.own.labels import Labels, Photo
 from csteer.datasets.own.questions import MAKERS, Instance, Marks, balance, mark, one_of_each
 from csteer.datasets.own.voc_labels import VocLabels
 from csteer.datasets.own.yolo_labels import YoloLabels, settings_file
-from csteer.datasets.request import Request, in_draw_order
-from csteer.datasets.survey import USED, BadRecords, Survey
+from csteer.datasets.request import USED, BadRecords, Request, Survey, in_draw_order
 from csteer.errors import UserError
 from csteer.items.item import Item
 
@@ -44,7 +43,7 @@ def annotation_files(name: str, path: Path) -> list[Path]:
     return list(filter(None, [settings_file(path)])) if name == "yolo" else []
 
 
-def _load(request: Request, dataset: str) -> list[Item]:
+def load(dataset: str, request: Request) -> list[Item]:
     """Goes through the pictures in the order of the draw, and stops when it has enough."""
     asked = request.question_types(QUESTIONS, "choices" if request.prefer == "choices" else "describe")
     kinds = list(dict.fromkeys(kind for name in asked for kind in QUESTIONS[name]))
@@ -96,9 +95,6 @@ def _load(request: Request, dataset: str) -> list[Item]:
             f"of a picture that clearly differ in that respect; annotate more, or change {request.role}.questions"
         )
     return items
-
-
-load_coco, load_yolo, load_voc = (partial(_load, dataset=name) for name in ("coco", "yolo", "voc"))
 
 
 def _draw(labels: Labels, request: Request) -> Iterator[tuple[str, bool]]:

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from csteer.datasets.published.source import (
+    PublishedFiles,
     Record,
-    Source,
     checked,
     choices_and_answer,
     embedded_picture,
@@ -29,9 +29,9 @@ _MARKERS = (
 )
 
 
-def load(request: Request) -> list[Item]:
+def load(_name: str, request: Request) -> list[Item]:
     if request.path is None:
-        files = list(Source(_REPO, request).files(_TABLES).values())
+        files = list(PublishedFiles(_REPO, request).files(_TABLES).values())
     elif not (files := annotation_files("blink", request.path)):
         raise UserError(
             f"{request.path} has none of {', '.join(_TABLES)}, nor task folders; set {request.role}.path to a copy "

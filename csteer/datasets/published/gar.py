@@ -36,23 +36,11 @@ _FETCH = "git clone --depth 1 https://github.com/Haochen-Wang409/Grasp-Any-Regio
 
 
 @dataclass(frozen=True)
-class Entry:
+class GarEntry:
     index: int  # the records have no id of their own
     record: Record
     image: Path
     digest: str  # one photo goes by many file names
-
-
-def load_choices(request: Request) -> list[Item]:
-    return _load("gar-mc", request)
-
-
-def load_simple(request: Request) -> list[Item]:
-    return _load("gar-simple", request)
-
-
-def load_detailed(request: Request) -> list[Item]:
-    return _load("gar-detailed", request)
 
 
 def annotation_files(name: str, path: Path) -> list[Path]:
@@ -62,7 +50,7 @@ def annotation_files(name: str, path: Path) -> list[Path]:
     return [folder / FILES[name] for folder in folders if (folder / FILES[name]).is_file()][:1]
 
 
-def read_entries(name: str, request: Request) -> list[Entry]:
+def read_entries(name: str, request: Request) -> list[GarEntry]:
     files = annotation_files(name, request.path) if request.path else []
     if not files:
         cause = f"{request.path} has no {FILES[name]}" if request.path else "GAR-Bench is not on the Hugging Face hub"
@@ -72,7 +60,7 @@ def read_entries(name: str, request: Request) -> list[Entry]:
         image = files[0].parent / record["image"]
         if not image.is_file():
             raise UserError(f"{image} is missing; keep GAR-Bench's images folder beside {files[0].name}")
-        entries.append(Entry(index, record, image, content_digest(image)))
+        entries.append(GarEntry(index, record, image, content_digest(image)))
     return entries
 
 
@@ -104,7 +92,7 @@ def choice_texts(record: Record) -> list[str]:
     return [with_markers(re.sub(r"^[A-Z]\.\s*", "", choice)).strip() for choice in record["choices"]]
 
 
-def _load(name: str, request: Request) -> list[Item]:
+def load(name: str, request: Request) -> list[Item]:
     return [
         replace(
             wording(name, entry.record, f"{name}-{entry.index}"),

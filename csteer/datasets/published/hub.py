@@ -1,7 +1,6 @@
 """A dataset on the Hugging Face hub, of which single files are fetched, also out of its zip archives."""
 
 import glob
-import io
 import tempfile
 import zipfile
 from collections import defaultdict
@@ -9,13 +8,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
 
+from csteer.datasets.published.source import members_of
 from csteer.files import digest
 
 # Its bases are OSError and the error of the HTTP library, which differs between releases.
@@ -32,18 +31,24 @@ class HubDataset:
     def cached(self, names: Collection[str]) -> tuple[Path | None, dict[str, Path]]:
         """The snapshot's folder, and those of the names that are on this machine. It uses no network."""
         try:
-            root = self._snapshot(names, local_files_only=True)
+            root = self._snapshot([], local_files_only=True)
         except OSError:
             return None, {}
         places = {name: (root / name, _unpacked(root, name)) for name in names}
-        return root, {name: path for name, paths in places.items() for path in paths if path.exists()}
+        found = {name: path for name, paths in places.items() for path in paths if path.exists()}
+        folders = [name for name in found if (root / name).is_dir()]
+        try:
+            self._snapshot(folders, local_files_only=True)
+        except OSError:  # their download was cut short
+            return root, {name: path for name, path in found.items() if name not in folders}
+        return root, found
 
     def cost(self, names: Collection[str]) -> dict[str, int]:
         """The bytes that `fetch` would download, by the hub's file."""
         sizes = {file: size for file, size in self._sizes.items() if _is_among(file, names)}
         for archive, wanted in self._packed(names).items():
             with self._opened(archive) as packed:
-                members = _members(packed, wanted) if packed else {}
+                members = members_of(packed, wanted) if packed else {}
             if not packed:
                 sizes[archive] = self._sizes[archive]
             elif members:
@@ -60,7 +65,7 @@ class HubDataset:
                 if not packed:
                     self._snapshot([archive])
                     continue
-                for name, members in _members(packed, wanted).items():
+                for name, members in members_of(packed, wanted).items():
                     _unpack(packed, members, _unpacked(root, name), is_folder=name.endswith("/"))
 
     def _snapshot(self, names: Collection[str], local_files_only: bool = False) -> Path:
@@ -87,59 +92,24 @@ class HubDataset:
     def _opened(self, archive: str) -> Iterator[zipfile.ZipFile | None]:
         """None where a mirror of the hub sends only whole files."""
         url = huggingface_hub.hf_hub_url(self.repo, archive, repo_type="dataset")
-        remote = _RemoteFile(url, self._sizes[archive])
-        if remote.part(0, 1) is None:
+        with http_stream_backoff(
+            "GET", url, headers=build_hf_headers() | {"Range": "bytes=0-0"}, follow_redirects=True
+        ) as response:
+            hf_raise_for_status(response)
+        if response.status_code != 206:
             yield None
             return
-        with zipfile.ZipFile(io.BufferedReader(remote, _READ_AHEAD)) as packed:
-            yield packed
+        files = huggingface_hub.HfFileSystem(skip_instance_cache=True)
+        with files.open(f"datasets/{self.repo}/{archive}", block_size=_READ_AHEAD) as remote:
+            yield zipfile.ZipFile(remote)
 
 
 def _archive_of(name: str) -> str:
     return f"{name.partition('/')[0]}.zip"
 
 
-class _RemoteFile(io.RawIOBase):
-    def __init__(self, url: str, size: int) -> None:
-        self._url, self._size, self._position = url, size, 0
-
-    def part(self, start: int, end: int) -> bytes | None:
-        headers = build_hf_headers() | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        with http_stream_backoff("GET", self._url, headers=headers, follow_redirects=True, timeout=30) as response:
-            hf_raise_for_status(response)
-            return response.read() if response.status_code == 206 else None
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._size)
-        content = self.part(self._position, end) if end > self._position else b""
-        if content is None:
-            raise OSError("the hub stopped sending parts of files")
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-
 def _is_among(file: str, names: Collection[str]) -> bool:
     return file in names or f"{PurePosixPath(file).parent}/" in names
-
-
-def _members(packed: zipfile.ZipFile, names: Collection[str]) -> dict[str, list[zipfile.ZipInfo]]:
-    wanted = set(names)
-    members: dict[str, list[zipfile.ZipInfo]] = defaultdict(list)
-    for member in packed.infolist():
-        for name in wanted & {member.filename, f"{PurePosixPath(member.filename).parent}/"}:
-            members[name] += [] if member.is_dir() else [member]
-    return {name: files for name, files in members.items() if files}
 
 
 def _unpacked(snapshot: Path, name: str) -> Path:

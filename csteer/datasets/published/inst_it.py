@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from csteer.datasets.published.source import Record, Source, read_records
+from csteer.datasets.published.source import PublishedFiles, Record, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item, Modality
@@ -16,7 +16,11 @@ _FILES = {"image": "inst_it_dataset_image_51k.json", "video": "inst_it_dataset_v
 _FRAMES_PER_SECOND = 1.0  # the dataset gives frame numbers and no times
 
 
-def load_images(request: Request) -> list[Item]:
+def load(name: str, request: Request) -> list[Item]:
+    return _videos(request) if name == "inst-it-video" else _images(request)
+
+
+def _images(request: Request) -> list[Item]:
     records = _draw("image", "instance_level_caption", request)
     items = [
         Item(
@@ -26,10 +30,10 @@ def load_images(request: Request) -> list[Item]:
         )
         for record in records
     ]
-    return with_media(items, [record["image_path"] for record in records], "image", Source(_REPO, request))
+    return with_media(items, [record["image_path"] for record in records], "image", PublishedFiles(_REPO, request))
 
 
-def load_videos(request: Request) -> list[Item]:
+def _videos(request: Request) -> list[Item]:
     records = _draw("video", "frame_level_caption", request)
     items = []
     for record in records:
@@ -39,7 +43,7 @@ def load_videos(request: Request) -> list[Item]:
             "To say when, put the frame's number in angle brackets, such as <1>."  # citing one gets them all numbered
         )
         items.append(Item(f"inst-it-video-{record['video_id']}", question, record["video_level_caption"]))
-    return with_media(items, [record["video_path"] for record in records], "video", Source(_REPO, request))
+    return with_media(items, [record["video_path"] for record in records], "video", PublishedFiles(_REPO, request))
 
 
 def annotation_files(name: str, path: Path) -> list[Path]:
@@ -50,7 +54,7 @@ def annotation_files(name: str, path: Path) -> list[Path]:
     return [official] if official.is_file() else sorted(path.glob(f"*{modality}*.json"))
 
 
-def with_media(items: list[Item], names: list[str], modality: Modality, source: Source) -> list[Item]:
+def with_media(items: list[Item], names: list[str], modality: Modality, source: PublishedFiles) -> list[Item]:
     """Gives each Item the marked media of that name, and their unmarked copy where the dataset has it."""
     if modality == "video":
         names = [f"{name.rstrip('/')}/" for name in names]
@@ -90,7 +94,7 @@ def _draw(modality: Modality, instances_field: str, request: Request) -> list[Re
 
 def _annotations(modality: Modality, request: Request) -> Path:
     if request.path is None:
-        return Source(_REPO, request).file(_FILES[modality], media_folders(modality, request))
+        return PublishedFiles(_REPO, request).file(_FILES[modality], media_folders(modality, request))
     files = annotation_files(f"inst-it-{modality}", request.path)
     if len(files) != 1:
         others = f" but {', '.join(file.name for file in files)}" if files else ""

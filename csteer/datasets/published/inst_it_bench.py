@@ -4,7 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from csteer.datasets.published.inst_it import media_folders, with_media
-from csteer.datasets.published.source import Record, Source, checked, choices_and_answer, embedded_picture, read_records
+from csteer.datasets.published.source import (
+    PublishedFiles,
+    Record,
+    checked,
+    choices_and_answer,
+    embedded_picture,
+    read_records,
+)
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item, Modality
@@ -26,22 +33,6 @@ FIELDS = ("question_id", "question", "answer")
 _CHOICE_FIELDS = ("choice_a", "choice_b", "choice_c", "choice_d")
 
 
-def load_image_choices(request: Request) -> list[Item]:
-    return _load("inst-it-image-mc", "image", request)
-
-
-def load_image_open(request: Request) -> list[Item]:
-    return _load("inst-it-image-oe", "image", request)
-
-
-def load_video_choices(request: Request) -> list[Item]:
-    return _load("inst-it-video-mc", "video", request)
-
-
-def load_video_open(request: Request) -> list[Item]:
-    return _load("inst-it-video-oe", "video", request)
-
-
 def annotation_files(name: str, path: Path) -> list[Path]:
     if path.is_file():
         return [path]
@@ -55,14 +46,15 @@ def choice_texts(record: Record) -> list[str]:
     return [str(record[field]) for field in _CHOICE_FIELDS if record.get(field) is not None]
 
 
-def _load(name: str, modality: Modality, request: Request) -> list[Item]:
+def load(name: str, request: Request) -> list[Item]:
+    modality: Modality = "video" if "video" in name else "image"
     file = _annotations(name, modality, request)
     if request.path == file and file.suffix == ".parquet":
         request = replace(request, path=file.parent.parent)  # a config's table lies one folder below the media
     # "012-03" is the third question on picture or video 12, in both forms of the benchmark.
     records = draw(read_records(file, FIELDS), request, lambda record: str(record["question_id"]).partition("-")[0])
     items = [_wording(name, record, file) for record in records]
-    source = Source(_REPO, request)
+    source = PublishedFiles(_REPO, request)
     if modality == "image" and file.suffix == ".parquet":
         return _with_embedded(items, checked(records, ["image"], file), source)
     media = f"{modality}_path"
@@ -72,7 +64,7 @@ def _load(name: str, modality: Modality, request: Request) -> list[Item]:
 def _annotations(name: str, modality: Modality, request: Request) -> Path:
     as_json, as_parquet = _FILES[name]
     if request.path is None:
-        return Source(_REPO, request).file(as_parquet, media_folders(modality, request))
+        return PublishedFiles(_REPO, request).file(as_parquet, media_folders(modality, request))
     files = annotation_files(name, request.path)
     if not files:
         raise UserError(
@@ -93,7 +85,7 @@ def _wording(name: str, record: Record, file: Path) -> Item:
     return replace(item, choices=choices, answer=answer)
 
 
-def _with_embedded(items: list[Item], records: list[Record], source: Source) -> list[Item]:
+def _with_embedded(items: list[Item], records: list[Record], source: PublishedFiles) -> list[Item]:
     plain_names = [f"images_raw/{_picture_name(record)}" for record in records]
     plain = source.files([], plain=[name for name in plain_names if not name.endswith("/")])
     return [

@@ -34,14 +34,18 @@ def unzip(archive: Path, names: Iterable[str], scratch: Path) -> dict[str, Path]
     """Unpacks those of the names that the archive has. One that ends in `/` is a folder of files."""
     try:
         with zipfile.ZipFile(archive) as packed:
-            members = defaultdict(list)
-            for member in packed.infolist():
-                if not member.is_dir():
-                    members[member.filename].append(member)
-                    members[f"{PurePosixPath(member.filename).parent}/"].append(member)
-            return {name: _unpack(packed, name, members[name], scratch) for name in names if name in members}
+            return {name: _unpack(packed, name, files, scratch) for name, files in members_of(packed, names).items()}
     except zipfile.BadZipFile as error:
         raise UserError(f"{archive} is damaged ({error}); fetch it again") from error
+
+
+def members_of(packed: zipfile.ZipFile, names: Iterable[str]) -> dict[str, list[zipfile.ZipInfo]]:
+    wanted, members = set(names), defaultdict(list)
+    for member in packed.infolist():
+        if not member.is_dir():
+            for name in wanted & {member.filename, f"{PurePosixPath(member.filename).parent}/"}:
+                members[name].append(member)
+    return members
 
 
 def _unpack(packed: zipfile.ZipFile, name: str, members: list[zipfile.ZipInfo], scratch: Path) -> Path:
@@ -52,7 +56,7 @@ def _unpack(packed: zipfile.ZipFile, name: str, members: list[zipfile.ZipInfo], 
 
 
 @dataclass(frozen=True)
-class Source:
+class PublishedFiles:
     repo: str
     request: Request
 

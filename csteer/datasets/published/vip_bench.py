@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL.ImageColor import colormap
 
-from csteer.datasets.published.source import Source, checked, read_file, read_records
+from csteer.datasets.published.source import PublishedFiles, checked, read_file, read_records
 from csteer.datasets.request import Request, draw
 from csteer.errors import UserError
 from csteer.items.item import Item
@@ -17,15 +17,15 @@ _COLUMNS = {"rec": "REC", "ocr": "OCR", "know": "KNO", "math": "MAT", "rel": "RE
 
 
 @dataclass(frozen=True)
-class Entry:
+class VipEntry:
     key: str  # as in predictions files
     item: Item  # without its picture
     marked: str
     plain: str
 
 
-def load(request: Request) -> list[Item]:
-    source = Source(_REPO, request)
+def load(_name: str, request: Request) -> list[Item]:
+    source = PublishedFiles(_REPO, request)
     files = source.files(FILES)
     entries = draw(read_entries(*(files[name] for name in FILES)), request, lambda entry: entry.plain)
     found = source.files([entry.marked for entry in entries], plain=[entry.plain for entry in entries])
@@ -46,7 +46,7 @@ def annotation_files(name: str, path: Path) -> list[Path]:
     return [root / file for file in FILES if (root / file).is_file()]
 
 
-def read_entries(metadata_file: Path, questions_file: Path) -> list[Entry]:
+def read_entries(metadata_file: Path, questions_file: Path) -> list[VipEntry]:
     metadata = read_file(metadata_file)
     fields = ("image_source", "answer", "capability")
     checked(list(metadata.values()) if isinstance(metadata, dict) else None, fields, metadata_file)
@@ -58,7 +58,7 @@ def read_entries(metadata_file: Path, questions_file: Path) -> list[Entry]:
         about = metadata[key]
         category = "+".join(_COLUMNS.get(tag, tag) for tag in sorted(about["capability"]))
         item = Item(f"vip-{key}", _with_markers(question["text"]), about["answer"], category=category, rubric="vip")
-        entries.append(Entry(key, item, f"bbox/images/{question['image']}", f"source_image/{about['image_source']}"))
+        entries.append(VipEntry(key, item, f"bbox/images/{question['image']}", f"source_image/{about['image_source']}"))
     return entries
 
 

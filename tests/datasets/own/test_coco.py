@@ -6,9 +6,10 @@ import pytest
 from PIL import Image
 
 from csteer import Box, Mask, UserError
-from csteer.datasets.own.labelled_photos import load_coco as load
-from csteer.datasets.request import Request
-from csteer.datasets.survey import BadRecords, Survey
+from csteer.datasets import load_items
+from csteer.datasets.own.labelled_photos import open_labels
+from csteer.datasets.records import read_items, write_items
+from csteer.datasets.request import BadRecords, Request, Survey
 from csteer.pictures.masks import measure_mask
 from csteer.pictures.media import picture_size
 
@@ -33,7 +34,7 @@ def write(folder, objects=(DOG, OWL), count=1, name="a.json", pictures=".", **im
 
 
 def loaded(path, **request):
-    return load(Request("evaluate", path.parent, path, **request))
+    return load_items("coco", Request("evaluate", path.parent, path, **request))
 
 
 def dog_label(item):
@@ -79,7 +80,7 @@ def test_a_reversed_comparison_names_the_landmark_first_and_asks_about_the_secon
 @pytest.mark.parametrize("questions", ["left", ["left-reversed", "left"]])
 def test_a_sample_for_a_fit_asks_about_each_pair_in_both_orders(tmp_path, questions):
     row = [{"category_id": 1, "bbox": [40 * number, 40, 15, 20]} for number in range(4)]
-    items = load(Request("sample", tmp_path, write(tmp_path, row, count=10), questions=questions))
+    items = load_items("coco", Request("sample", tmp_path, write(tmp_path, row, count=10), questions=questions))
     cited = {"left": set(), "left-reversed": set()}
     for item in items:
         cited[item.category].add((item.id.split("-")[0], item.answer, *re.findall(r"\[\d\]", item.question)))
@@ -89,7 +90,102 @@ def test_a_sample_for_a_fit_asks_about_each_pair_in_both_orders(tmp_path, questi
 
 def test_an_automatic_sample_leaves_half_of_a_small_dataset(tmp_path):
     request = Request("sample", tmp_path, write(tmp_path, count=10), size=192, questions="name", spares_half=True)
-    assert len({item.id.split("-")[0] for item in load(request)}) == 5
+    assert len({item.id.split("-")[0] for item in load_items("coco", request)}) == 5
+
+
+def test_is_a_asks_each_mark_about_both_names_so_half_are_yes(tmp_path):
+    items = loaded(write(tmp_path, count=20), questions="is-a")
+    for item in items:
+        assert item.subject == ("dog" if f"[{dog_label(item)}]" in item.question else "eagle owl")
+        assert (item.answer == "Yes") == (item.subject in item.question) and item.names == ("dog", "eagle owl")
+    assert set(Counter((item.subject, item.answer) for item in items).values()) == {20}
+    assert len({re.sub(r"\d|an? (dog|eagle owl)", "", item.question) for item in items}) == 5
+
+
+def row_of(*classes):
+    return [{"category_id": kind, "bbox": [16 * place, 40, 9, 9]} for place, kind in enumerate(classes)]
+
+
+def with_classes(path, *names):
+    categories = [{"id": number, "name": name} for number, name in enumerate(names, start=1)]
+    return edited(path, lambda document: document.update(categories=categories))
+
+
+def test_a_lone_object_is_named_among_other_classes_whatever_their_language(tmp_path):
+    path = with_classes(write(tmp_path, [DOG]), "红细胞", "x_17", "Ölfleck", "4")
+    name, among_all, *is_a = loaded(path, questions=["name", "name-all", "is-a"])
+    assert (name.answer, len(name.choices)) == ("红细胞", 3) and name.answer in name.choices
+    assert among_all.choices == ("红细胞", "X 17", "Ölfleck", "4")
+    assert sorted(item.answer for item in is_a) == ["No", "Yes"]
+
+
+def test_a_sample_names_rare_and_common_classes_equally_often_and_up_to_8_objects_a_picture(tmp_path):
+    def named(path):
+        return Counter(item.subject for item in load_items("coco", Request("sample", tmp_path, path, questions="name")))
+
+    assert named(write(tmp_path, row_of(*[1] * 11, 2), count=5)) == {"dog": 5, "eagle owl": 5}
+    assert named(write(tmp_path, row_of(*[1, 2] * 6), count=5)) == {"dog": 20, "eagle owl": 20}
+
+
+def test_a_sample_takes_the_pictures_of_a_rare_class(tmp_path):
+    def make_five_owls(document):
+        for annotation in document["annotations"][:5]:
+            annotation["category_id"] = 2
+
+    path = edited(write(tmp_path, [DOG], count=100), make_five_owls)
+    items = load_items("coco", Request("sample", tmp_path, path, size=10, questions="name"))
+    assert Counter(item.subject for item in items) == {"dog": 5, "eagle owl": 5}
+
+
+def test_the_class_names_are_stored_once_and_read_back(tmp_path):
+    items = loaded(write(tmp_path, count=3), questions="is-a")
+    write_items(items, tmp_path / "stored")
+    assert [(item.subject, item.names) for item in read_items(tmp_path / "stored")] == [
+        (i.subject, i.names) for i in items
+    ]
+    assert '"eagle owl"]' not in (tmp_path / "stored/items.jsonl").read_text()
+
+
+def test_what_lies_mostly_inside_is_clipped_and_a_box_stands_in_for_an_empty_mask(tmp_path):
+    over = DOG | {"bbox": [-3, 5, 68, 40]}
+    line = OWL | {"segmentation": [[150, 70, 170, 90]]}
+    polygon = DOG | {"segmentation": [[180, 10, 203, 10, 203, 30, 180, 30]]}
+    assert bounds(loaded(write(tmp_path, [over, line, polygon]))[0]) == [
+        (0, 5, 65, 45),
+        (150, 70, 170, 90),
+        (180, 10, 200, 30),
+    ]
+
+
+def test_every_box_is_read_with_its_place_and_faults_are_reported_not_raised(tmp_path):
+    objects = [DOG | {"iscrowd": 1}, {"bbox": [1, 1, 9, 9]}, OWL | {"bbox": [500, 0, 9, 9]}]
+    path = edited(write(tmp_path, objects, count=2), lambda document: document["images"][1].update(file_name="b.png"))
+    labels = open_labels("coco", path)
+    there, gone = map(labels.read, labels.ids)
+    assert labels.classes == {"dog": 1, "eagle_owl": 2}
+    assert [(one.id, one.given, one.box) for one in there.annotations] == [
+        (0, "dog", Box(5, 5, 65, 45)),
+        (1, None, Box(1, 1, 10, 10)),
+        (2, "eagle_owl", None),
+    ]
+    assert "outside" in there.annotations[2].error and "b.png is not in" in gone.error
+    assert [(one.place, one.error) for one in gone.annotations] == [(place, gone.error) for place in (3, 4, 5)]
+
+
+def test_a_detectors_results_are_read_with_the_file_that_lists_their_pictures(tmp_path):
+    (results := tmp_path / "found.json").write_text(json.dumps([OWL | {"image_id": 0, "score": 0.4}]))
+    (found,) = open_labels("coco", results, write(tmp_path)).read("0").annotations
+    assert (found.given, found.box) == ("eagle_owl", Box(150, 70, 170, 90))
+    with pytest.raises(UserError, match="--images"):
+        open_labels("coco", results)
+
+
+def test_roboflows_category_for_the_whole_project_is_no_class(tmp_path):
+    def add_project(document):
+        document["categories"] = [category | {"supercategory": "pets"} for category in document["categories"]]
+        document["categories"].insert(0, {"id": 0, "name": "pets", "supercategory": "none"})
+
+    assert loaded(edited(write(tmp_path), add_project))[0].names == ("dog", "eagle owl")
 
 
 def test_labels_are_shuffled_by_picture_alone(tmp_path):

@@ -13,8 +13,7 @@ from PIL import Image
 from csteer import Mask, UserError
 from csteer.datasets import load_items
 from csteer.datasets.records import item_from_record, item_to_record
-from csteer.datasets.request import Request
-from csteer.datasets.survey import BadRecords, Survey
+from csteer.datasets.request import BadRecords, Request, Survey
 from csteer.pictures.masks import decode_mask
 from csteer.pictures.media import open_picture
 from csteer.pictures.overlay import MarkStyle

@@ -6,9 +6,8 @@ import pytest
 from PIL import Image
 
 from csteer import Box, Point, UserError
-from csteer.datasets.own.jsonl import load
-from csteer.datasets.request import Request, in_draw_order
-from csteer.datasets.survey import BadRecords, Survey
+from csteer.datasets import load_items
+from csteer.datasets.request import BadRecords, Request, Survey, in_draw_order
 
 RECORD = {
     "id": "a",
@@ -28,7 +27,7 @@ def loaded(folder, text, encoding="utf-8", **request):
     (folder / "my photos").mkdir(parents=True, exist_ok=True)
     Image.new("L", (300, 200)).save(folder / RECORD["image"])
     (folder / "items.jsonl").write_bytes(text.encode(encoding))
-    return load(Request("sample", folder, folder, **request))
+    return load_items("jsonl", Request("sample", folder, folder, **request))
 
 
 def test_the_way_a_file_was_saved_changes_nothing(tmp_path):

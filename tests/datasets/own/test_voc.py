@@ -2,8 +2,9 @@ import pytest
 
 from csteer import UserError
 from csteer.datasets import load_items
-from csteer.datasets.request import Request
-from csteer.datasets.survey import BadRecords, Survey
+from csteer.datasets.request import BadRecords, Request, Survey
+from csteer.flows.init import PRESETS
+from csteer.tasks.build import Build
 from tests.datasets.own.test_yolo import OBJECTS, objects, write
 
 
@@ -81,3 +82,19 @@ def test_a_missing_picture_is_not_taken_from_another_split(tmp_path):
 def test_two_spellings_of_a_class_are_not_offered_as_a_choice(tmp_path):
     with pytest.raises(UserError, match="no `name` question"):
         loaded(tmp_path, {"a.xml": document(DOG, element("DOG", (151, 71, 170, 90))), "a.jpg": None})
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"train": "a\n", "val": "b\n", "test": "c\n", "trainval": "a\nb\n", "dog_train": "d 1"},
+        {"trainval": "\ufeffa\r\n\r\n", "Test": "JPEGImages/b.jpg\nc.xml\ngone"},
+    ],
+)
+def test_the_preset_reads_an_export_in_the_workspace_and_keeps_its_splits(tmp_path, lists, caplog):
+    files = {f"ImageSets/Main/{split}.txt": text for split, text in lists.items()}
+    for name in "abcd":
+        files |= {f"Annotations/{name}.xml": document(), f"JPEGImages/{name}.jpg": None}
+    build = Build.open(write(tmp_path, {"params.yaml": (PRESETS / "voc.yaml").read_text()} | files))
+    drawn = [{item.images[0].stem for item in build.items(role)} for role in ("sample", "evaluate")]
+    assert drawn == [{"a"}, {"b", "c"}] and "Annotations/d.xml" in caplog.text

@@ -3,8 +3,7 @@ from PIL import Image
 
 from csteer import Box, UserError
 from csteer.datasets import load_items
-from csteer.datasets.request import Request
-from csteer.datasets.survey import BadRecords, Survey
+from csteer.datasets.request import BadRecords, Request, Survey
 from csteer.pictures.masks import measure_mask
 
 LINES = "0 0.175 0.25 0.3 0.4\n1 0.8 0.8 0.1 0.2\n"
@@ -132,3 +131,77 @@ def test_bad_settings_are_named(tmp_path, settings, cause):
 def test_labels_in_the_wrong_place_are_told_where_they_belong(tmp_path):
     with pytest.raises(UserError, match=r"no picture has a label file.*labels/a\.txt"):
         loaded(write(tmp_path, {"data.yaml": NAMES, "images/a.png": None, "txt/a.txt": LINES}))
+
+
+def split_into(*folders):
+    return {f"{folder}/a.{ending}": text for folder in folders for ending, text in (("png", None), ("TXT", LINES))}
+
+
+def folders_drawn(path):
+    return [{item.images[0].parent.name for item in loaded(path, role)} for role in ("sample", "evaluate")]
+
+
+@pytest.mark.parametrize(
+    "files, cause",
+    [
+        ({"data.yaml": NAMES + "nc: 3"}, r"data\.yaml names 2 classes.* 3"),
+        ({"obj.data": "classes = 3\nnames = data/obj.names", "obj.names": "dog\nowl"}, r"obj\.names names 2 .* 3"),
+        ({"coco.names": "owl\ndog", "train/_darknet.labels": "dog\nowl"}, r"coco\.names but 'dog' in .*_darknet"),
+        ({"data.yaml": NAMES, "train/classes.txt": "dog\ncat"}, r"class 1 .*data\.yaml but 'cat' in .*classes\.txt"),
+        ({"valid/classes.txt": "owl\ndog", "train/classes.txt": "dog\nowl"}, "train/classes.txt but .*valid/classes"),
+        ({"a.yaml": NAMES, "b.yml": NAMES}, r"both .*a\.yaml and .*b\.yml"),
+        ({"data.yaml": NAMES + "path: pets\ntrain: x"}, "looked for .*datasets/pets/x"),
+        ({}, "no data.yaml and no classes.txt"),
+    ],
+)
+def test_files_that_disagree_or_are_missing_are_named(tmp_path, files, cause):
+    write(tmp_path, files | split_into("train", "valid"))
+    with pytest.raises(UserError, match=cause):
+        loaded(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"data.yaml": NAMES + "Train: train\nvalidation: valid", "train/classes.txt": "Dog"},
+        {"pets.yaml": NAMES + "train: train\nvalid: valid", "params.yaml": "name: yolo"},
+        {"train/_darknet.labels": "dog\neagle_owl", "valid/_darknet.labels": "dog\neagle_owl"},
+        {
+            "obj.data": "classes = 2\ntrain = data/t.txt\nvalid = data/v.txt\nnames = data/obj.names\nbackup = backup/",
+            "obj.names": "dog\neagle owl",
+            "coco.names": "person",
+            "t.txt": "data/train/a.png",
+            "v.txt": "data/valid/a.png",
+        },
+    ],
+)
+def test_each_tools_names_and_splits_are_read(tmp_path, files):
+    write(tmp_path, files | split_into("train", "valid") | {"work/check/sample.png": None})
+    assert objects(loaded(tmp_path)) == OBJECTS
+    assert folders_drawn(tmp_path) == [{"train"}, {"valid"}]
+
+
+def test_a_relative_path_is_also_looked_for_in_datasets(tmp_path):
+    settings = {"data.yaml": NAMES + "path: pets\ntrain: t\nval: v"}
+    assert folders_drawn(write(tmp_path, settings | split_into("datasets/pets/t", "datasets/pets/v"))) == [{"t"}, {"v"}]
+
+
+def test_a_confidence_and_a_track_number_are_not_taken_for_a_corner(tmp_path):
+    tracked = "0 0.175 0.25 0.3 0.4 0.91 1\n1 0.8 0.8 0.1 0.2 0.5 2"
+    assert objects(loaded(one_picture(tmp_path / "two", tracked))) == OBJECTS
+    with pytest.raises(BadRecords, match=r"0\.91 and 1 may be a box's confidence and track number"):
+        loaded(one_picture(tmp_path / "one", tracked.splitlines()[0]))
+
+
+def test_what_is_passed_over_is_said(tmp_path, caplog):
+    settings = NAMES + "train: train\nval: valid\ntest: gone\nextra: extra.txt"
+    files = {"data.yaml": settings, "extra.txt": "extra/a.png", "train/bare.png": None, "train/lost.txt": LINES}
+    loaded(write(tmp_path, files | split_into("train", "valid", "extra")))
+    assert all(name in caplog.text for name in ("gone", "extra/a.png", "bare.png", "lost.txt"))
+
+
+def test_two_label_files_for_one_picture_must_agree(tmp_path):
+    path = one_picture(tmp_path)
+    write(tmp_path, {"images/a.txt": LINES.splitlines()[0]})
+    with pytest.raises(BadRecords, match=r"labels/a\.txt or .*images/a\.txt"):
+        loaded(path)

@@ -31,8 +31,11 @@ COMMIT = "c" * 40
 
 class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
+        body = self.do_HEAD()
+        if self.server.cuts and "Range" in self.headers and len(body) > 1:
+            self.server.cuts, body = self.server.cuts - 1, body[:1]
         with suppress(ConnectionError):  # a client hangs up on a whole file where it asked for a part
-            self.wfile.write(self.do_HEAD())
+            self.wfile.write(body)
 
     def do_HEAD(self):
         root, url = self.server.root, unquote(urlsplit(self.path).path)
@@ -65,7 +68,7 @@ class HubHandler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
         server.root, server.fetched = tmp_path / "hub", set()
-        server.sends_parts, server.sent = True, 0
+        server.sends_parts, server.sent, server.cuts = True, 0, 0
         endpoint = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, value in {
@@ -129,8 +132,8 @@ def test_only_the_drawn_files_are_read_out_of_an_archive_and_a_dry_run_gives_the
 
 
 @pytest.mark.parametrize("sends_parts", [True, False])
-def test_video_frames_come_from_the_zip(hub, tmp_path, sends_parts):
-    hub.sends_parts = sends_parts
+def test_video_frames_come_from_the_zip_even_if_a_part_is_cut_short(hub, tmp_path, sends_parts):
+    hub.sends_parts, hub.cuts = sends_parts, int(sends_parts)
     table = "video_open_ended/test-00000-of-00001.parquet"
     row = {"question_id": "001-01", "question": "At <1>?", "answer": "[1] sits.", "video_path": "videos_vpt/001"}
     write_parquet(hub.root / table, [row])
@@ -139,6 +142,13 @@ def test_video_frames_come_from_the_zip(hub, tmp_path, sends_parts):
     (item,) = load_items("inst-it-video-oe", Request("evaluate", tmp_path))
     assert (item.video / "1.jpg").read_bytes() == png(0)
     assert hub.fetched == {table, "videos_vpt.zip"}
+
+
+def test_what_is_cached_serves_offline_though_a_plain_picture_was_never_fetched(hub, tmp_path, monkeypatch):
+    write_inst_it_images(hub.root, 2)
+    items = load_items("inst-it-image", Request("sample", tmp_path, shows_plain=False))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_items("inst-it-image", Request("sample", tmp_path)) == items
 
 
 def test_embedded_pictures_need_only_their_table(hub, tmp_path):

@@ -18,8 +18,9 @@ from csteer.errors import UserError
 from csteer.files import digest, kept_file
 from csteer.items.item import Item
 from csteer.items.regions import Box, Mask
+from csteer.pictures.identity import picture_id
 from csteer.pictures.masks import bounds_of, decode_mask, measure_mask
-from csteer.pictures.media import open_picture, picture_id, picture_size
+from csteer.pictures.media import open_picture, picture_size
 
 _SAMPLE_SHARE = 0.35
 
@@ -34,14 +35,18 @@ class Subject:
     photo_digest: str
 
 
-Photo = tuple[Subject, ...]
+Objects = tuple[Subject, ...]  # of one photo, or of one grid
+
+
+def load(name: str, request: Request) -> list[Item]:
+    return _tiles(request) if name == "gar-tiles" else _names(request)
 
 
 def annotation_files(name: str, path: Path) -> list[Path]:
     return gar.annotation_files("gar-detailed", path)
 
 
-def photos_for(request: Request) -> list[Photo]:
+def photos_for(request: Request) -> list[Objects]:
     """The photos of the request's role. Content alone decides the role, so no seed can mix the two."""
     photos = {}
     for entry in gar.read_entries("gar-detailed", request):
@@ -131,16 +136,15 @@ def _tile(subject: Subject) -> Image.Image:
 _TILES = len(MARKS)
 _SAMPLE_GRIDS = 128
 _GRIDS_PER_GROUP = 8
-Objects = tuple[Subject, ...]  # a grid's objects: from different photos, with different names
 
 
 @dataclass(frozen=True)
 class _Grid:
-    objects: Objects
+    objects: Objects  # from different photos, with different names
     group: str | None = None
 
 
-def load_tiles(request: Request) -> list[Item]:
+def _tiles(request: Request) -> list[Item]:
     photos = [usable for photo in photos_for(request) if (usable := tuple(filter(is_recognisable, photo)))]
     count = picture_count(request, questions_each=_TILES)
     grids = (_mixed_grids if request.role == "sample" else _grouped_grids)(photos, count, request.seed)
@@ -172,7 +176,7 @@ def load_tiles(request: Request) -> list[Item]:
     return items
 
 
-def _mixed_grids(photos: list[Photo], count: int | None, seed: int) -> list[_Grid]:
+def _mixed_grids(photos: list[Objects], count: int | None, seed: int) -> list[_Grid]:
     """Any photos together. Names are drawn evenly, or nearly every grid would hold a person."""
     things = [subject for photo in photos for subject in photo if is_thing(subject)]
     names = sorted({subject.name for subject in things})
@@ -189,7 +193,7 @@ def _mixed_grids(photos: list[Photo], count: int | None, seed: int) -> list[_Gri
     return grids
 
 
-def _grouped_grids(photos: list[Photo], count: int | None, seed: int) -> list[_Grid]:
+def _grouped_grids(photos: list[Objects], count: int | None, seed: int) -> list[_Grid]:
     """Grids from fixed groups that share no photo, so that groups can be split and resampled. They take turns."""
     groups = [selections for group in _deal(photos) if (selections := _selections(group))]
     if not groups:
@@ -201,11 +205,11 @@ def _grouped_grids(photos: list[Photo], count: int | None, seed: int) -> list[_G
     return [_Grid(objects, f"gar-tiles-{digest([subject.photo_digest for subject in objects])}") for objects in chosen]
 
 
-def _deal(photos: list[Photo]) -> list[list[Photo]]:
+def _deal(photos: list[Objects]) -> list[list[Objects]]:
     """Groups of four, dealt like cards sorted by name, which spreads each name over the groups."""
     uses = Counter(subject.name for photo in photos for subject in photo)
 
-    def commonest_first(photo: Photo) -> tuple[int, str, int]:
+    def commonest_first(photo: Objects) -> tuple[int, str, int]:
         best = min(photo, key=lambda subject: (not is_thing(subject), uses[subject.name]))
         # A name may come round to a group twice; by then its photos have a second object to offer.
         return -uses[best.name], best.name, len({subject.name for subject in photo})
@@ -215,14 +219,14 @@ def _deal(photos: list[Photo]) -> list[list[Photo]]:
     return [deck[hand::hands] for hand in range(hands)]
 
 
-def _selections(group: list[Photo]) -> list[Objects]:
+def _selections(group: list[Objects]) -> list[Objects]:
     """The ways to take one object from each photo with no name twice, and with as many things as can be."""
     selections = [objects for objects in product(*group) if len({subject.name for subject in objects}) == _TILES]
     most_things = max((sum(map(is_thing, objects)) for objects in selections), default=0)
     return [objects for objects in selections if sum(map(is_thing, objects)) == most_things]
 
 
-def load_names(request: Request) -> list[Item]:
+def _names(request: Request) -> list[Item]:
     labellings = 2 if request.question_types(["both-orders"], "one-order") == ["both-orders"] else 1
     photos = [photo for photo in photos_for(request) if len({subject.name for subject in photo}) == 2]
     count = picture_count(request, questions_each=2 * labellings)
@@ -230,7 +234,7 @@ def load_names(request: Request) -> list[Item]:
     return [item for photo in drawn for item in _questions(photo, request.seed, labellings)]
 
 
-def _questions(photo: Photo, seed: int, labellings: int) -> list[Item]:
+def _questions(photo: Objects, seed: int, labellings: int) -> list[Item]:
     path, content = photo[0].photo, photo[0].photo_digest
     rng = random.Random(f"gar-names/{seed}/{content}")
     choices = tuple(subject.name for subject in rng.sample(photo, 2))

@@ -2,8 +2,8 @@ from PIL import Image
 
 from csteer import Point
 from csteer.items.item import Item
-from csteer.pictures.contact_sheet import caption, contact_sheet
 from csteer.pictures.overlay import MarkStyle
+from csteer.tasks.check import caption, contact_sheet
 
 
 def test_each_view_appears_once_and_at_most_24(tmp_path):

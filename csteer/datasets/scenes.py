@@ -1,24 +1,27 @@
-"""Generated pictures and clips of four shapes, each of its own colour and form, with shuffled labels."""
+"""Generated pictures and clips of up to four shapes, each of its own colour and form, with shuffled labels."""
 
 import io
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, islice, product
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from csteer.datasets.request import Request
 from csteer.errors import UserError
 from csteer.files import digest, kept_file
 from csteer.items.item import Item
-from csteer.items.regions import Point
+from csteer.items.regions import Box, Point, Region
+from csteer.pictures.masks import bounds_of, encode_mask
 
 SIDE, FRAMES, FPS = 512, 4, 2.0
 COLORS = {"red": (220, 30, 30), "blue": (30, 70, 220), "green": (30, 160, 50), "yellow": (245, 215, 20)}
 FORMS = ("circle", "square", "triangle", "star")
 DEFAULT_SIZE = {"sample": 48, "evaluate": 360}
+_MIXES = list(product((4, 2, 3), ("point", "box", "mask")))  # how many shapes are marked, and how
 
 
 @dataclass(frozen=True)
@@ -56,28 +59,27 @@ QUESTIONS: dict[str, Callable[[list[Shape]], list[Wording]]] = {
 }
 
 
-def load(request: Request) -> list[Item]:
-    return _generate(request, frames=1)
-
-
-def load_video(request: Request) -> list[Item]:
-    return _generate(request, frames=FRAMES)
-
-
-def _generate(request: Request, frames: int) -> list[Item]:
+def load(name: str, request: Request) -> list[Item]:
     questions = request.question_types(QUESTIONS, "color" if request.prefer == "choices" else "describe")
     if request.path:
         raise UserError(f"scenes are generated, so {request.role}.path must be null; or set {request.role}.dataset")
     size = request.size or DEFAULT_SIZE[request.role]
-    scenes = (list(_scene_items(request, number, questions, frames)) for number in count())
+    frames = FRAMES if name == "scenes-video" else 1
+    # A fit on four points alone would learn to expect them.
+    is_mixed = name == "scenes-mixed" or (request.role == "sample" and request.prefer == "choices")
+    scenes = (list(_scene_items(request, number, questions, frames, is_mixed)) for number in count())
     if request.role == "sample":
         return [item for items in islice(scenes, size) for item in items]
     return list(islice((item for items in scenes for item in items), size))
 
 
-def _scene_items(request: Request, number: int, questions: list[str], frames: int) -> Iterator[Item]:
+def _scene_items(request: Request, number: int, questions: list[str], frames: int, is_mixed: bool) -> Iterator[Item]:
     rng = random.Random(f"{request.seed}/{request.role}/{number}")
     shapes = _place_shapes(rng)
+    marked, kind = len(shapes), "point"
+    if is_mixed:
+        marked, kind = _MIXES[number % len(_MIXES)]
+        shapes = shapes[: rng.randint(marked, len(shapes))]
     drift = [(rng.randint(-6, 6), rng.randint(-6, 6)) for _ in shapes]
     clip = [
         [replace(s, x=s.x + frame * dx, y=s.y + frame * dy) for s, (dx, dy) in zip(shapes, drift, strict=True)]
@@ -85,11 +87,24 @@ def _scene_items(request: Request, number: int, questions: list[str], frames: in
     ]
     folder = request.scratch / "scenes" / digest(repr(clip))
     files = tuple(_picture(folder / f"{frame}.png", placed) for frame, placed in enumerate(clip))
-    regions = tuple(Point(s.x, s.y, label=s.label, frame=frame) for frame, placed in enumerate(clip) for s in placed)
-    asked = [(kind, *wording) for kind in questions for wording in QUESTIONS[kind](shapes)]
-    for index, (kind, text, answer, choices) in enumerate(asked):
-        item = Item(f"{request.role}-{number}-{index}", text, answer, regions=regions, choices=choices, category=kind)
+    regions = tuple(
+        replace(_region(s, kind), label=s.label, frame=frame)
+        for frame, placed in enumerate(clip)
+        for s in placed[:marked]
+    )
+    asked = [(name, *wording) for name in questions for wording in QUESTIONS[name](shapes[:marked])]
+    for index, (name, text, answer, choices) in enumerate(asked):
+        item = Item(f"{request.role}-{number}-{index}", text, answer, regions=regions, choices=choices, category=name)
         yield replace(item, images=files) if frames == 1 else replace(item, video=folder, fps=FPS)
+
+
+def _region(shape: Shape, kind: str) -> Region:
+    if kind == "point":
+        return Point(shape.x, shape.y)
+    picture = Image.new("RGB", (SIDE, SIDE))
+    _draw(ImageDraw.Draw(picture), shape)
+    pixels = np.asarray(picture).any(axis=2)
+    return Box(*bounds_of(pixels)) if kind == "box" else encode_mask(pixels)
 
 
 def _place_shapes(rng: random.Random) -> list[Shape]:

@@ -1,1 +1,0 @@
-"""Datasets whose pictures or questions csteer makes."""
