@@ -103,7 +103,9 @@ def _draw(labels: Labels, request: Request) -> Iterator[tuple[str, bool]]:
     held_out = labels.splits.get("val", set()) | labels.splits.get("test", set())
     notes = list(labels.notes)
     if train and held_out and (unused := everything - train - held_out):
-        notes.append(f"{len(unused):,} pictures are in none of train, val and test, such as {min(unused)}")
+        notes.append(
+            f"{len(unused):,} pictures of {request.path} are in none of train, val and test, such as {min(unused)}"
+        )
     for note in notes:
         _warn(note)
     ids = train or everything - held_out if request.role == "sample" else held_out
