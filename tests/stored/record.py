@@ -16,6 +16,12 @@ REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 JUDGE_PORT = 18437  # a reply is cached under its server's address
 REGIONS = [{"box": [20, 60, 110, 150]}, {"box": [146, 60, 236, 150]}]
 QUESTION = "What is the color of the object marked [{}]? Answer with one word."
+ASKED = [
+    (QUESTION.format(2), ["Green", "Yellow", "Light blue"]),
+    ("Is [2] left or right of [1]?", ["Left", "Right"]),
+    ("Which one is green?", ["[1]", "[2]"]),
+    ("Describe [1].", None),
+]
 LEFT_OUT = {".git", ".prefect", "prefixes", "dtypes", "locks", "tmp"}
 
 
@@ -47,14 +53,16 @@ def record(folder):
         params = YAML(typ="safe").load(ROOT / "params.yaml")
         params["model"] |= {"revision": REVISION, "dtype": "float32"}
         params["judge"] = {"kind": "openai", "base_url": server.url, "model": MODEL}
-        params["sample"] = write_questions("sample.jsonl", {"shelf-1": ("Red", "Blue")}, False)
-        params["rollout"] = {"count": 3, "max_tokens": 4}
+        params["sample"] = write_questions("sample.jsonl", {"shelf-1": ("Red", "Blue")}, True)
         params["evaluate"] = write_questions("questions.jsonl", {"shelf-2": ("Green", "Yellow")}, True)
         params["evaluate"] |= {"layers": [12], "strengths": [1], "max_tokens": 4}
         YAML().dump(params, ROOT / "params.yaml")
-        csteer("build")
+        csteer("build", "--set", "vectorize={design: pointed, steps: 6}")
     csteer("vectors", "promote", "models:/demo/1", "--force")
     csteer("vectors", "export", "models:/demo@champion", "export")
+    asked = {"image": "pictures/shelf-2.png", "regions": REGIONS}
+    write_jsonl(ROOT / "asked.jsonl", [asked | {"question": text, "choices": choices} for text, choices in ASKED])
+    csteer("predict", "asked.jsonl", "--vectors", "export", "--out", "answers.jsonl", "--compare", "--max-tokens", "6")
     with tarfile.open(folder / "workspace.tar.xz", "w:xz") as archive:
         archive.add(ROOT, ".", filter=lambda entry: None if Path(entry.name).name in LEFT_OUT else entry)
 
