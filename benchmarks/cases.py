@@ -136,7 +136,7 @@ class Cases:
 
     def plan(self) -> dict[str, Any]:
         """One question on one picture, where csteer shares least; then a dev set, with and without dropping cells."""
-        cells, query = [Steering(self.random_vectors, cell.edits) for cell in self.grid[0]], color_query(2)
+        cells, query = [Steering({"vectors": self.random_vectors}, cell.edits) for cell in self.grid[0]], color_query(2)
 
         @torch.no_grad()
         def ours() -> Tensor:
@@ -155,7 +155,7 @@ class Cases:
     def decoding(self) -> dict[str, Any]:
         """`plain` is csteer without steering. Rows do not stop, so both decode as many tokens."""
         steering = Steering(
-            self.random_vectors,
+            {"vectors": self.random_vectors},
             (Edit("query_markers", self.depth // 4, 1.0), Edit("answer_markers", self.depth * 2 // 3, 1.0)),
         )
         prefix, query, stops = self.engine.look(self.view), color_query(2), self.engine.stops
@@ -185,7 +185,7 @@ class Cases:
         @torch.no_grad()
         def ask(asked: Sequence[Item], arms: Sequence[Arm]) -> list[Outcome]:
             both = [(item, arm) for item in asked for arm in arms]
-            forked = [Row(*rows[item.id], Steering(self.random_vectors, arm.plan)) for item, arm in both]
+            forked = [Row(*rows[item.id], Steering({"vectors": self.random_vectors}, arm.plan)) for item, arm in both]
             scores = self.engine.score(forked, [COLORS] * len(both))
             return [choose(item, arm.name, score.tolist()) for (item, arm), score in zip(both, scores, strict=True)]
 

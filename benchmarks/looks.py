@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 from csteer.models.chat import Chat
-from csteer.models.prefix import view_digest
+from csteer.models.engine import view_digest
 from csteer.models.settings import ModelSettings
 from csteer.pictures.view import View
 from csteer.tasks.build import Build

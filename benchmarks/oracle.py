@@ -22,7 +22,7 @@ from csteer.pictures.view import View
 class Oracle:
     def __init__(self, engine: Engine) -> None:
         self.model, self.chat, self.tokenizer = engine.model, engine.chat, engine.chat.tokenizer
-        self.blocks, self.stops = engine.decoder.layers, engine.stops.tolist()
+        self.blocks, self.stops = engine.decoder.layers, engine.stops
 
     def inputs(self, view: View, query: Query, answer: Sequence[int] = ()) -> dict[str, Tensor]:
         inputs = {
@@ -106,7 +106,7 @@ class Oracle:
             output = output.clone()
             for position in self.positions(edit.site, query, tokens, prompt):
                 if position >= first:
-                    output[:, position - first] += steering.shift(edit).to(output)
+                    output[:, position - first] += (edit.strength * steering.tensors["vectors"][edit.layer]).to(output)
             return output
 
         with ExitStack() as hooks:

@@ -59,7 +59,7 @@ def pointing_elsewhere(build: Build, items: Sequence[Item]) -> Iterator[Item]:
 
 def measure(build: Build, version: VectorSet, title: str, items: Sequence[Item]) -> None:
     split = split_items(items, version.provenance.sample_ids)  # no Plan is chosen here, so dev counts too
-    arms = [BASELINE, Arm("steered", version.plan_for(items[0].kind))]
+    arms = [BASELINE, Arm("steered", version.plans[items[0].kind])]
     scores = scores_by_arm(asking(build, version.weights)(split.dev + split.test, arms))
     both = compare(scores["baseline"], scores["steered"], split.clusters)
     print(f"| {title} | {both.n} | {both.before:.1%} | {both.after:.1%} | {interval_text(both.interval)} |", flush=True)

@@ -1,4 +1,7 @@
-"""Each design turns an Item, and what the earlier stages made of it, into Pairs."""
+"""The designs. Each turns an Item, and what the earlier stages made of it, into Pairs, and says what is made of those.
+
+A new design is a function that makes Pairs, and an entry in DESIGNS.
+"""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -7,47 +10,70 @@ from typing import Any, Literal
 
 from csteer.items.item import Item
 from csteer.items.markers import labels_in, relabel
-from csteer.plan import Plan
+from csteer.plan import Plan, Site
+from csteer.weights import EditConfig, RegionSource
 
-DesignName = Literal["refer", "shuffle", "truth", "rewrite", "fitted", "pointed", "random"]
-Rollout = Mapping[str, Any]  # a line of kept.jsonl or rewrites.jsonl
+Rollout = Mapping[str, Any]  # a line of rollouts.jsonl, kept.jsonl or rewrites.jsonl
 COMPARISON_WEIGHT = 3.0  # at 1, a fit on names and comparisons together leaves the comparisons half learnt
+TEACHER_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Each side is an Item whose `answer` the model is made to say."""
+    """Each side is an Item whose `answer` the model is made to say.
+
+    A fit needs no negative answer: it sets a choice against all the others, and an open answer may stand alone.
+    """
 
     positive: Item
     negative: Item
     weight: float = 1.0  # in the loss of a fit
+    cut_off: bool = False  # the positive answer does not end there
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a design fits."""
+
+    steps: Mapping[str, float]  # its tensors, and how far each moves in a step, in learning rates
+    sites: tuple[Site, ...]
+    depths: tuple[float, ...]  # of its layers, as shares of the model's
+    edits: EditConfig = EditConfig()
+    passes: int | None = None  # over the sample, at a falling rate; None stops early, on a held-back part
 
 
 @dataclass(frozen=True)
 class Design:
-    pairs: Callable[[Item, Sequence[Rollout], int], list[Pair]]
-    reads: Literal["filter", "rewrite"] | None  # the last stage that it needs after the sample
-    if_no_pairs: str
-    uses_choices: bool = False  # Items with choices need no rollouts
-    is_fitted: bool = False  # optimised at fixed sites and layers, not a mean of differences
-    points: bool = False  # fits gains too, and so needs regions
+    pairs: Callable[[Item, Sequence[Rollout], int], list[Pair]]  # of an Item, its rollouts and the seed
+    if_no_pairs: str  # ends the error
+    reads: Literal["rollout", "filter", "rewrite"] | None = None  # the last stage that it needs after the sample
+    fit: Fit | None = None  # None: the vectors are the mean over Pairs of the difference in hidden states
     shows_plain: bool = False  # the pictures without their marks
 
+    @property
+    def points(self) -> bool:
+        """Whether it needs to know where the regions are."""
+        return self.fit is not None and self.fit.edits != EditConfig()
+
+    @property
+    def has_teacher(self) -> bool:
+        """Its rollouts are the model's answers about cut-out regions, which no judge reads."""
+        return self.reads == "rollout"
+
     def rolls_out(self, item: Item) -> bool:
-        return self.reads is not None and not (self.uses_choices and item.choices)
+        """A fit learns a choice question from its choices."""
+        return self.reads in ("filter", "rewrite") and not (self.fit and item.choices)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a fit takes its steps."""
+    """How one run of a fit takes its steps."""
 
+    fit: Fit | None  # None fits a LoRA adapter, as a rival
     plan: Plan
     rate: float
     falls_over: int | None = None  # the steps over which the rate falls to a tenth
-
-    @property
-    def points(self) -> bool:
-        return any(edit.site == "attention" for edit in self.plan)
+    seed: int = 0
 
 
 def as_open(item: Item) -> Item:
@@ -97,47 +123,76 @@ def _rewrite(item: Item, rollouts: Sequence[Rollout], _: int) -> list[Pair]:
 
 
 def _fitted(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
-    if not item.choices:
-        return _rewrite(item, rollouts, seed)
-    return [Pair(item, replace(item, answer=choice)) for choice in item.choices if choice != item.answer]
+    return [Pair(item, replace(item, answer=""))] if item.choices else _rewrite(item, rollouts, seed)
 
 
-def _pointed(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
-    """An open answer is learnt from the truth alone, so its other side is empty."""
-    if not item.regions:
-        return []
-    if not item.choices:
-        return [Pair(item, replace(item, answer=""))]
-    weight = COMPARISON_WEIGHT if len(labels_in(item.question)) > 1 else 1.0
-    return [replace(pair, weight=weight) for pair in _fitted(item, rollouts, seed)]
+def _pointed(item: Item, _: Sequence[Rollout], __: int) -> list[Pair]:
+    """Learnt from the truth alone."""
+    weight = COMPARISON_WEIGHT if item.choices and len(labels_in(item.question)) > 1 else 1.0
+    return [Pair(item, replace(item, answer=""), weight)] if item.regions else []
+
+
+def _taught(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
+    """The user's labels, where a marker brings region tokens, and what the teacher said of the Item's regions."""
+    pairs = _pointed(item, (), seed) if labels_in(" ".join([item.question, *item.choices])) else []
+    for rollout in rollouts:
+        said = replace(item, id=rollout["id"], question=rollout["question"], answer=rollout["text"], choices=())
+        pairs.append(Pair(said, replace(said, answer=""), TEACHER_WEIGHT, rollout["cut_off"]))
+    return pairs
 
 
 _NO_REGIONS = "it needs to know where the regions are; give `regions`, or set vectorize.design to fitted"
 _MORE_ROLLOUTS = "no rollout was both kept and correctable; raise filter.max_score, sample.size or rollout.count"
 
-DESIGNS: dict[DesignName, Design] = {
+_AT_MARKERS: tuple[Site, ...] = ("query_markers", "last_prompt", "answer_markers")
+_TEN_DEPTHS = tuple(0.05 + tenth / 10 for tenth in range(10))
+_ON_PICTURE = ("own", "latest", "earlier", "others", "picture")
+_FINDING = ("find token", "find region")
+_POINTING = (*(f"{way} {target}" for way in ("bias", "blend") for target in _ON_PICTURE), *_FINDING)
+
+FITTED = Fit({"vectors": 1}, _AT_MARKERS, (0.14, 0.27, 0.4, 0.54))
+POINTED = Fit({"vectors": 0.4, "gains": 1}, (*_AT_MARKERS, "attention"), _TEN_DEPTHS, EditConfig(_POINTING), passes=2)
+WITH_REGION_TOKENS = Fit(
+    {"vectors": 0.4, "vectors.region_tokens": 0.4, "gains": 1, "region.slots": 1, "region.place": 1},
+    ("region_tokens", "last_prompt", "attention"),
+    _TEN_DEPTHS,
+    EditConfig(("bias latest tokens", "bias other tokens", "bias picture", *_FINDING)),
+    passes=2,
+)
+REGION_SIDES = {"pooled": 2, "close-up": 8}
+
+DESIGNS: dict[str, Design] = {
     "refer": Design(
-        _refer, None, "it needs each picture with and without marks; give regions or `plain` pictures", shows_plain=True
+        _refer, "it needs each picture with and without marks; give regions or `plain` pictures", shows_plain=True
     ),
-    "shuffle": Design(_shuffle, None, "it needs two labels on a picture; use other data or another vectorize.design"),
-    "truth": Design(_truth, "filter", _MORE_ROLLOUTS),
-    "rewrite": Design(_rewrite, "rewrite", _MORE_ROLLOUTS),
-    "fitted": Design(_fitted, "rewrite", _MORE_ROLLOUTS, uses_choices=True, is_fitted=True),
-    "pointed": Design(_pointed, None, _NO_REGIONS, uses_choices=True, is_fitted=True, points=True),
-    "random": Design(_rewrite, "rewrite", _MORE_ROLLOUTS),
+    "shuffle": Design(_shuffle, "it needs two labels on a picture; use other data or another vectorize.design"),
+    "truth": Design(_truth, _MORE_ROLLOUTS, "filter"),
+    "rewrite": Design(_rewrite, _MORE_ROLLOUTS, "rewrite"),
+    "fitted": Design(_fitted, _MORE_ROLLOUTS, "rewrite", FITTED),
+    "pointed": Design(_pointed, _NO_REGIONS, fit=POINTED),
+    "random": Design(_rewrite, _MORE_ROLLOUTS, "rewrite"),
 }
+
+
+def design_named(name: str, region_tokens: RegionSource = "none") -> Design:
+    """Only `pointed` has region tokens."""
+    if name != "pointed" or region_tokens == "none":
+        return DESIGNS[name]
+    edits = replace(WITH_REGION_TOKENS.edits, region_tokens=region_tokens, region_side=REGION_SIDES[region_tokens])
+    return Design(_taught, _NO_REGIONS, "rollout", replace(WITH_REGION_TOKENS, edits=edits))
 
 
 @dataclass(frozen=True)
 class Pairing:
     """A design with its material. It holds no Items, so it can go to a worker that has its own copies."""
 
-    design: DesignName
+    design: str
     rollouts: Mapping[str, Sequence[Rollout]]  # by Item id
     seed: int
+    region_tokens: RegionSource = "none"
 
     def pairs(self, items: Sequence[Item]) -> list[Pair]:
-        make = DESIGNS[self.design].pairs
+        make = design_named(self.design, self.region_tokens).pairs
         return [pair for item in items for pair in make(item, self.rollouts.get(item.id, ()), self.seed)]
 
     def only(self, items: Sequence[Item]) -> "Pairing":

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from csteer.errors import UserError
 from csteer.items.item import Kind
 
-Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all", "attention"]
+Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all", "region_tokens", "attention"]
 Mode = Literal["all", "marker-only", "in-query", "decomposed"]
 
 
@@ -15,6 +15,7 @@ Mode = Literal["all", "marker-only", "in-query", "decomposed"]
 class Edit:
     """`h += strength * vectors[layer]` on the output of block `layer`, at the site's tokens.
 
+    A site may have vectors of its own, in the tensor `vectors.SITE`.
     At the site `attention`, it stands for `strength * gains` in every block from `layer` on.
     """
 

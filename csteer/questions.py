@@ -11,15 +11,19 @@ from csteer.items import limits
 from csteer.items.item import Item, Kind, Modality
 from csteer.items.markers import cited_frames, labels_in
 from csteer.items.regions import Region, label_regions
-from csteer.models.query import Turn
+from csteer.models.families.family import Family
+from csteer.models.query import ChoiceStyle, Query, Turn, choice_answers, make_query
+from csteer.models.settings import ModelSettings
 from csteer.pictures.media import PictureSource
 from csteer.pictures.overlay import MarkStyle
-from csteer.pictures.render import render, render_pictures
-from csteer.pictures.video import is_video
-from csteer.pictures.view import SeenSize, View
+from csteer.pictures.render import render_pictures
+from csteer.pictures.video import is_video, open_clip
+from csteer.pictures.view import View
 from csteer.plan import Plan
+from csteer.prompts import Prompts
 from csteer.vectors import VectorSet
-from csteer.verdict.record import Form, form_of
+from csteer.verdict.record import form_of
+from csteer.weights import EditConfig
 
 MAX_ANSWER_TOKENS = 4096
 Media = PictureSource | Sequence[PictureSource]
@@ -41,6 +45,11 @@ class Question:
     seed: int = 0
     stop: Sequence[str] = ()
     turns: Sequence[Turn] = ()  # the conversation that holds the pictures; the question ends its last turn
+    clip_tokens: bool = False  # `max_tokens` is lowered to what the context has room for
+
+    @classmethod
+    def of(cls, item: Item) -> "Question":
+        return cls(item.video or item.images, item.question, item.choices, item.regions, item.fps, marked=item.marked)
 
     @property
     def kind(self) -> Kind:
@@ -49,6 +58,22 @@ class Question:
     @property
     def text(self) -> str:
         return "\n".join([self.question, *self.choices])
+
+    @property
+    def video(self) -> Path | None:
+        return Path(self.media) if isinstance(self.media, str | PathLike) and is_video(Path(self.media)) else None
+
+    @property
+    def modality(self) -> Modality | None:
+        """Only a conversation may have no picture."""
+        if self.turns and not self.media:
+            return None
+        return "video" if self.video or self.fps is not None else "image"
+
+    @property
+    def has_marks(self) -> bool:
+        """Markers with no regions mean that the marks are drawn in."""
+        return bool(self.regions or self.marked or labels_in(self.text))
 
     @property
     def fewest_pictures(self) -> int:
@@ -82,9 +107,13 @@ class Question:
         if not all(isinstance(region, Region) for region in self.regions):
             raise UserError("each region must be a csteer.Box, Point or Mask")
         limits.check_regions(self.regions)
+        if not self.marked:
+            self.check_markers()
+
+    def check_markers(self) -> None:
         labels = list(dict.fromkeys(region.label for region in label_regions(self.regions)))
         unknown = [label for label in labels_in(self.text) if label not in labels]
-        if labels and unknown and not self.marked:
+        if labels and unknown:
             raise UserError(f"[{unknown[0]}] has no region; the regions are {', '.join(f'[{n}]' for n in labels)}")
 
 
@@ -106,86 +135,97 @@ def _are_texts(texts: Sequence[str]) -> bool:
     return not isinstance(texts, str) and all(isinstance(text, str) for text in texts)
 
 
-def view_of(asked: Question, marks: MarkStyle, seen: SeenSize, frames: int) -> View:
-    media = asked.media
-    if asked.turns and not media:
-        return View((), marked=False)
-    drawn_in = asked.marked or (not asked.regions and bool(labels_in(asked.text)))
-    if isinstance(media, str | PathLike) and is_video(path := Path(media)):
-        item = Item(str(path), asked.text, "", video=path, fps=asked.fps, regions=tuple(asked.regions), marked=drawn_in)
-        try:
-            return render(item, marks, seen, frames)
-        except UserError as error:
-            raise UserError(str(error).removeprefix(f"item {item.id}: ")) from error
-    pictures: Any = media if isinstance(media, list | tuple) else [media]
-    return render_pictures(
-        pictures, asked.regions, marks, seen, marked=drawn_in, fps=asked.fps, frames=frames, text=asked.text
-    )
-
-
-@dataclass(frozen=True)
-class Asked:
-    """All that the rule reads of a question."""
-
-    kind: Kind
-    text: str  # the question and its choices
-    modality: Modality | None  # None: there is no picture
-    has_regions: bool
-    marked: bool  # the asker says that the marks are drawn in
-
-    @classmethod
-    def of(cls, item: Item) -> "Asked":
-        return cls(item.kind, "\n".join([item.question, *item.choices]), item.modality, bool(item.regions), item.marked)
-
-    @property
-    def form(self) -> Form:
-        return form_of(self.text)
-
-    @property
-    def has_marks(self) -> bool:
-        """Markers with no regions mean that the marks are drawn in."""
-        return self.modality is not None and (self.has_regions or self.marked or self.form == "markers")
-
-
 @dataclass(frozen=True)
 class Decision:
     plan: Plan = ()
     why_plain: str | None = None
 
 
-_UNMARKED = Decision(why_plain="nothing is marked; give regions, or say `marked` if the marks are drawn in")
+def can_steer(config: EditConfig, asked: Question) -> bool:
+    """Whatever its verdict. Region tokens follow markers, so without one they leave the model as it is."""
+    return asked.has_marks if config.region_tokens == "none" else bool(labels_in(asked.text))
 
 
-def decide(vector_set: VectorSet, asked: Asked) -> Decision:
-    """Refuses a question that plainly wants steering which this version cannot give."""
-    if not (asked.modality and asked.has_marks):
-        return _UNMARKED
-    vector_set.check_modality(asked.modality)
-    if asked.form not in vector_set.covers.get(asked.kind, []):
-        kind = "choice" if asked.kind == "choices" else "open"
-        cites = "cite a marker" if asked.form == "markers" else "cite no marker"
-        return Decision(why_plain=f"this version's verdict does not cover {kind} questions that {cites}")
-    if vector_set.needs_regions and not asked.has_regions:
-        raise UserError(
-            f"{vector_set.source} points the model at each region, so it must know where they are; "
-            "give the regions, and say `marked` if their marks are already drawn in"
-        )
-    return Decision(vector_set.plan_for(asked.kind))
-
-
-def decide_for(vector_set: VectorSet | None, question: Question, view: View) -> Decision:
-    modality: Modality | None = "video" if view.is_video else "image" if view.pictures else None
-    asked = Asked(question.kind, question.text, modality, bool(question.regions), question.marked)
-    if not asked.has_marks:
-        return _UNMARKED
-    if not (vector_set and question.steer):
+def decide(
+    vector_set: VectorSet | None, asked: Question, modality: Modality | None, kind: Kind | None = None
+) -> Decision:
+    """The rule for what is steered. Without a `modality` there is no picture."""
+    kind, form = kind or asked.kind, form_of(asked.text)
+    if not (modality and asked.has_marks):
+        return Decision(why_plain="nothing is marked; give regions, or say `marked` if the marks are drawn in")
+    if not (vector_set and asked.steer):
         return Decision(why_plain="steering is turned off" if vector_set else "no vectors are given")
-    return decide(vector_set, asked)
+    vector_set.check_modality(modality)
+    if form not in vector_set.covers.get(kind, []):
+        sort = "choice" if kind == "choices" else "open"
+        cites = "cite a marker" if form == "markers" else "cite no marker"
+        return Decision(why_plain=f"this version's verdict does not cover {sort} questions that {cites}")
+    if vector_set.needs_regions:
+        if not asked.regions:
+            raise UserError(
+                f"{vector_set.source} points the model at each region, so it must know where they are; "
+                "give the regions, and say `marked` if their marks are already drawn in"
+            )
+        asked.check_markers()
+    return Decision(vector_set.plans[kind])
 
 
 def steers_item(vector_set: VectorSet, item: Item) -> bool:
     """Whether a version that has its verdict would steer this question for a user."""
     try:
-        return bool(decide(vector_set, Asked.of(item)).plan)
+        return bool(decide(vector_set, Question.of(item), item.modality).plan)
     except UserError:
         return False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A question that is ready for the model."""
+
+    asked: Question
+    decision: Decision
+    view: View
+    query: Query
+
+
+@dataclass(frozen=True)
+class Presenter:
+    """How a model is shown a question. Builds, `ask`, the servers and `steer()` all go through it."""
+
+    settings: ModelSettings
+    family: Family
+    marks: MarkStyle
+    prompts: Prompts
+
+    def prepare(self, asked: Question, vector_set: VectorSet | None) -> Prepared:
+        decision = decide(vector_set, asked, asked.modality)
+        edits = vector_set.weights.config if vector_set and decision.plan else EditConfig()
+        return Prepared(asked, decision, self.view(asked, edits), self.query(asked))
+
+    def view(self, asked: Question, edits: EditConfig = EditConfig()) -> View:
+        """Region tokens need no marks, so for them none are drawn."""
+        if asked.modality is None:
+            return View((), marked=False)
+        media: Any = asked.media if isinstance(asked.media, list | tuple) else [asked.media]
+        return render_pictures(
+            open_clip(asked.video, asked.fps) if asked.video else media,
+            asked.regions,
+            self.marks,
+            self.family.seen_size,
+            marked=asked.marked or (asked.has_marks and not asked.regions),
+            draw=edits.region_tokens == "none",
+            fps=asked.fps,
+            frames=self.settings.frames,
+            text=asked.text,
+        )
+
+    def query(self, asked: Question, reminder: str = "") -> Query:
+        return make_query(asked.question, tuple(asked.choices), self._style, self.prompts, reminder)
+
+    def answers(self, choices: Sequence[str]) -> tuple[str, ...]:
+        """What the model would have to say to pick each choice."""
+        return choice_answers(tuple(choices), self._style)
+
+    @property
+    def _style(self) -> ChoiceStyle:
+        return self.settings.choices or self.family.choices

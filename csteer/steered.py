@@ -8,23 +8,31 @@ from typing import TYPE_CHECKING, Any
 
 from csteer.errors import UserError
 from csteer.files import digest
-from csteer.items.regions import Region
+from csteer.items.markers import labels_in, relabel
+from csteer.items.regions import Region, label_regions
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.query import choice_answers, make_query
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
-from csteer.pictures.view import View
 from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
-from csteer.questions import Answer, Decision, Media, Question, decide_for, view_of
+from csteer.questions import Answer, Decision, Media, Prepared, Presenter, Question, decide
 from csteer.vectors import VectorSet
 
-if TYPE_CHECKING:
-    from csteer.models.rows import Row
+if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
+    from csteer.models.engine import Engine
+    from csteer.models.rows import Prefix, Row
+    from csteer.models.steering import Steering
+
+__all__ = ["Answer", "Question", "SteeredModel"]
+
+BATCH = 8
+ROUND_TOKENS = 256  # decoded at one go; memory is set aside for that many, however long an answer may get
 
 
 @dataclass(eq=False)
 class Reply:
+    """An answer in progress."""
+
     asked: Question
     decision: Decision
     row: "Row"
@@ -52,22 +60,13 @@ class Reply:
         return text[: len(text) - max(begun, default=0)].rstrip()
 
 
-if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
-    from csteer.models.engine import Engine
-    from csteer.models.steering import Steering
-
-__all__ = ["Answer", "Question", "SteeredModel"]
-
-BATCH = 8
-ROUND_TOKENS = 256  # decoded at one go; memory is set aside for that many, however long an answer may get
-
-
 class SteeredModel:
     def __init__(
         self, model: ModelSettings, marks: MarkStyle, prompts: Prompts, vector_set: VectorSet | None = None
     ) -> None:
         self._checkpoint = inspect_checkpoint(model)
-        self._marks, self._prompts, self.vector_set = marks, prompts, vector_set
+        self._presenter = Presenter(self._checkpoint.settings, self._checkpoint.family, marks, prompts)
+        self.vector_set = vector_set
         self._engine: Engine | None = None
         self._steerings: dict[Plan, Steering] = {}  # rows share work only if they share their Steering
         self._one_at_a_time = threading.RLock()
@@ -100,8 +99,11 @@ class SteeredModel:
 
     def identity(self) -> str:
         """Equal for models that give the same answers, whatever their versions are called."""
-        steering = self.vector_set and [self.vector_set.weights.digest, self.vector_set.plans, self.vector_set.covers]
-        return digest([replace(self._checkpoint.settings, id=""), self._marks, dict(self._prompts), steering])
+        version, shown = self.vector_set, self._presenter
+        steering: Any = version and [version.weights.digest, version.plans, version.covers]
+        if version and version.temperature != 1:
+            steering.append(version.temperature)
+        return digest([replace(shown.settings, id=""), shown.marks, dict(shown.prompts), steering])
 
     def make_ready(self, beside: "SteeredModel | None" = None) -> None:
         """Loads the model now. If `beside` holds the same one, the two share it and the pictures that it has seen."""
@@ -121,29 +123,61 @@ class SteeredModel:
             answers += self.complete(batch)
         return answers
 
-    def view(self, asked: Question) -> View:
-        """What the model is shown."""
+    def ask_each(
+        self, media: Media, question: str, regions: Sequence[Region], choices: Sequence[str] = (), **options: Any
+    ) -> list[Answer]:
+        """One answer for each region, which `[1]` stands for."""
+        if labels_in("\n".join([str(question), *map(str, choices or ())])) != ["1"]:
+            raise UserError('in a question for each region, [1] stands for it and is the only marker: "What is [1]?"')
+        asked = Question(media, question, choices or (), list(regions), **options)
+        replace(asked, marked=True).check()  # the regions may have any labels
+        if asked.marked:  # each region has its own drawn label
+            regions = label_regions(asked.regions)
+            texts = [relabel(question, {"1": str(region.label)}) for region in regions]
+            return self.ask_batch(replace(asked, question=text, regions=regions) for text in texts)
+        each = [replace(asked, regions=[replace(region, label="1")]) for region in asked.regions]
+        if not each:
+            return []
+        version = self.vector_set
+        has_tokens = version and version.weights.config.region_tokens != "none"
+        # A drawn mark makes a picture of its own, and the frames that a video shows depend on the regions.
+        if not (has_tokens and asked.modality == "image" and decide(version, each[0], "image").plan):
+            return self.ask_batch(each)
+        all_at_once = self.prepare(replace(asked, regions=[replace(region, label=None) for region in asked.regions]))
+        with self._one_at_a_time:
+            look, replies = self.engine.prefill(all_at_once.view), []
+            for one, area in zip(each, all_at_once.view.areas, strict=True):
+                view = replace(all_at_once.view, areas=(replace(area, label="1"),))
+                replies.append(self.begin(replace(all_at_once, asked=one, view=view), look))
+        return self.complete(replies)
+
+    def prepare(self, asked: Question) -> Prepared:
+        """All that needs no model, such as reading and marking the pictures. Any thread may call it."""
         asked.check()
         earlier = "".join(part or "" for turn in asked.turns for part in turn.parts)
-        answer_tokens = 0 if asked.choices else asked.max_tokens
+        answer_tokens = 0 if asked.choices else 1 if asked.clip_tokens else asked.max_tokens
         self._checkpoint.context.check(earlier + asked.question, asked.choices, asked.fewest_pictures, answer_tokens)
-        return view_of(asked, self._marks, self._checkpoint.family.seen_size, self._checkpoint.settings.frames)
+        return self._presenter.prepare(asked, self.vector_set)
 
-    def begin(self, asked: Question) -> Reply:
-        """Looks at the picture. Every refusal comes here, so that one question cannot fail a batch."""
-        view = self.view(asked)
-        decision = decide_for(self.vector_set, asked, view)
+    def begin(self, prepared: Prepared | Question, look: "Prefix | None" = None) -> Reply:
+        """Looks at the picture, unless its `look` is given. No refusal comes later, so none can fail a batch."""
         from csteer.models.rows import Row
 
+        prepared = self.prepare(prepared) if isinstance(prepared, Question) else prepared
+        asked, view, query = prepared.asked, prepared.view, prepared.query
         with self._one_at_a_time:
             engine = self.engine
-            answers = choice_answers(tuple(asked.choices), engine.choice_style)
-            query = make_query(asked.question, tuple(asked.choices), engine.choice_style, self._prompts)
             if asked.turns:
                 view, query = engine.chat.within(asked.turns, view, query)
-            row = Row(engine.prefill(view), query, self._steering(decision), asked.seed % 2**64, asked.temperature)
-            engine.check_fits(row, max((len(engine.chat.answer(text)) for text in answers), default=asked.max_tokens))
-            return Reply(asked, decision, row, len(row.prefix.tokens) + len(engine.branch(row).tokens))
+            prefix = engine.with_regions(look, view) if look else engine.prefill(view)
+            row = Row(prefix, query, self._steering(prepared.decision), asked.seed % 2**64, asked.temperature)
+            engine.check_fits(row)
+            prompt_tokens = len(prefix.tokens) + len(row.branch(engine.chat).tokens)
+            if asked.clip_tokens:
+                asked = replace(asked, max_tokens=max(1, min(asked.max_tokens, engine.context - prompt_tokens)))
+            choice_tokens = [len(engine.chat.answer(text)) for text in self._presenter.answers(asked.choices)]
+            engine.check_fits(row, max(choice_tokens, default=asked.max_tokens))
+            return Reply(asked, prepared.decision, row, prompt_tokens)
 
     def complete(self, replies: Sequence[Reply]) -> list[Answer]:
         while going := [reply for reply in replies if reply.answer is None]:
@@ -155,11 +189,15 @@ class SteeredModel:
         replies: Sequence[Reply],
         go_on: Callable[[Reply], bool] = lambda _: True,
         finished: Callable[[Reply], None] = lambda _: None,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> None:
-        """One round for unfinished replies. After each token, `go_on` may leave a reply for the next round."""
+        """One round for unfinished replies. After each token, `go_on` may leave a reply for the next round.
+
+        While choices are scored, `meanwhile` is called between the model's blocks. It may raise, or ask something else.
+        """
         with self._one_at_a_time:
             if scored := [reply for reply in replies if reply.asked.choices]:
-                self._choose(scored, finished)
+                self._choose(scored, finished, meanwhile)
             if written := [reply for reply in replies if not reply.asked.choices]:
                 self._write(written, go_on, finished)
 
@@ -174,15 +212,19 @@ class SteeredModel:
             )
         return self._steerings[decision.plan]
 
-    def _choose(self, replies: Sequence[Reply], finished: Callable[[Reply], None]) -> None:
-        answers = [choice_answers(tuple(reply.asked.choices), self.engine.choice_style) for reply in replies]
-        scores = self.engine.score([reply.row for reply in replies], answers)
+    def _choose(
+        self, replies: Sequence[Reply], finished: Callable[[Reply], None], meanwhile: Callable[[], None]
+    ) -> None:
+        answers = [self._presenter.answers(reply.asked.choices) for reply in replies]
+        scores = self.engine.score([reply.row for reply in replies], answers, meanwhile=meanwhile)
         for reply, own, score in zip(replies, answers, scores, strict=True):
-            if score.softmax(0).isnan().any():
+            temperature = self.vector_set.temperature if self.vector_set and reply.decision.plan else 1.0
+            probabilities = (score / temperature).softmax(0)
+            if probabilities.isnan().any():
                 continue
             best = int(score.argmax())
             reply.text, reply.tokens = reply.asked.choices[best], self.engine.chat.answer(own[best])
-            self._finish(reply, dict(zip(reply.asked.choices, score.softmax(0).tolist(), strict=True)))
+            self._finish(reply, dict(zip(reply.asked.choices, probabilities.tolist(), strict=True)))
             finished(reply)
         if any(reply.answer is None for reply in replies):
             raise UserError("the model overflowed on this question; set model.dtype to bfloat16 or float32")

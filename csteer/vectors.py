@@ -1,23 +1,21 @@
 """A vector set on disk: its Weights, its provenance and, once evaluated, its verdict."""
 
 import json
-import shlex
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import safetensors.numpy
 
-from csteer.datasets import NAMES, dataset_named
 from csteer.errors import UserError
 from csteer.files import read_json, read_jsonl, write_atomically, write_json
 from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
 from csteer.pictures.identity import group_id
 from csteer.plan import Plan, Site
-from csteer.verdict.record import Coverage, Verdict, coverage_of_predictions
-from csteer.weights import Vectors, Weights
+from csteer.verdict.record import Coverage, Form, Verdict, form_of
+from csteer.weights import EditConfig, Weights
 
 
 @dataclass(frozen=True)
@@ -49,12 +47,6 @@ class Provenance:
     libraries: dict[str, str]
     sample_ids: list[str]
 
-    def __post_init__(self) -> None:
-        # Release 0.1.0 stored the names.
-        self.sample_ids[:] = [
-            group_id(name.removeprefix("group:")) if name.startswith("group:") else name for name in self.sample_ids
-        ]
-
     def to_json(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
@@ -63,48 +55,42 @@ class Provenance:
         return msgspec.convert(stored, cls)
 
 
-FORMAT = 2  # format 1 had no gains
+FORMAT = 3
 
 
 @dataclass(frozen=True, eq=False)
 class VectorSet:
-    vectors: Vectors
+    weights: Weights
     provenance: Provenance
     verdict: Verdict | None = None
     source: str = "VECTORS"  # how the user named it, for messages
-    gains: Vectors | None = field(default=None, kw_only=True)
-    predicted: Coverage = field(default_factory=dict, kw_only=True)  # stands in for a verdict that lacks `covers`
-
-    @property
-    def weights(self) -> Weights:
-        return Weights(self.vectors, self.gains)
-
-    @property
-    def needs_regions(self) -> bool:
-        return self.gains is not None
 
     def save(self, folder: Path) -> None:
-        write_atomically(folder / "vectors.safetensors", safetensors.numpy.save(self.weights.arrays))
-        write_json(folder / "vectors.json", {"format": FORMAT, **self.provenance.to_json()})
+        write_atomically(folder / "vectors.safetensors", safetensors.numpy.save(dict(self.weights.tensors)))
+        edits = asdict(self.weights.config)
+        write_json(folder / "vectors.json", {"format": FORMAT, "edits": edits, **self.provenance.to_json()})
 
     @classmethod
     def open(cls, folder: Path, verdict: Path | None = None, source: str | None = None) -> "VectorSet":
         source = source or str(folder)
         try:
-            provenance = read_json(folder / "vectors.json")
-            if (found := provenance.get("format")) not in range(1, FORMAT + 1):
+            stored = read_json(folder / "vectors.json")
+            if (found := stored.get("format")) not in range(1, FORMAT + 1):
                 raise UserError(f"{source} has format {found}, and this csteer reads 1 to {FORMAT}; upgrade csteer")
-            weights = Weights(**safetensors.numpy.load((folder / "vectors.safetensors").read_bytes()))
             tested = Verdict.from_json(read_json(verdict)) if verdict and verdict.exists() else None
+            if found < FORMAT:
+                stored, tested = _migrated(stored, tested, folder)
+            tensors = safetensors.numpy.load((folder / "vectors.safetensors").read_bytes())
+            weights = Weights(tensors, msgspec.convert(stored["edits"], EditConfig))
             if tested and tested.vectors != weights.digest:
                 raise ValueError("its verdict is that of other vectors")
-            predicted = {}
-            if tested and not tested.covers and (lines := folder / "predictions.jsonl").exists():
-                predicted = coverage_of_predictions(read_jsonl(lines))
-            made = Provenance.from_json(provenance)
-            return cls(weights.vectors, made, tested, source, gains=weights.gains, predicted=predicted)
+            return cls(weights, Provenance.from_json(stored), tested, source)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
             raise UserError(f"{source} is not a whole vector set ({error}); build or export it again") from error
+
+    @property
+    def needs_regions(self) -> bool:
+        return self.weights.needs_regions
 
     @property
     def plans(self) -> dict[Kind, Plan]:
@@ -112,29 +98,17 @@ class VectorSet:
 
     @property
     def covers(self) -> Coverage:
-        """What is steered for users. Where nothing says what a Plan was tested on, that is questions with markers."""
-        known = (self.verdict and self.verdict.covers) or self.predicted
-        return {kind: known.get(kind, ["markers"]) for kind in self.plans}
+        """The sorts of question that are steered for users."""
+        return {kind: self.verdict.covers.get(kind, ["markers"]) for kind in self.plans} if self.verdict else {}
+
+    @property
+    def temperature(self) -> float:
+        return self.verdict.temperature if self.verdict else 1.0
 
     @property
     def seen(self) -> set[str]:
         """Content ids of all that it was fitted or tuned on, which no test may include."""
         return {*self.provenance.sample_ids, *(self.verdict.tuned_on if self.verdict else ())}
-
-    def plan_for(self, kind: Kind) -> Plan:
-        if kind in self.plans:
-            return self.plans[kind]
-        asked, name = "choice" if kind == "choices" else "open", self.verdict.dataset if self.verdict else ""
-        lacking, tune = (
-            f"{self.source} has no Plan for {asked} questions.",
-            f"csteer evaluate {shlex.quote(self.source)} --tune",
-        )
-        if name in NAMES and (questions := getattr(dataset_named(name), f"{asked}_questions")):
-            raise UserError(
-                f"{lacking} This registers a version that has one: "
-                f"{tune} --set evaluate.dataset={name} --set evaluate.questions={questions}"
-            )
-        raise UserError(f"{lacking} Name a dataset of them under `evaluate` in params.yaml, and then run: {tune}")
 
     def model(self, **changes: Any) -> ModelSettings:
         """The model that these vectors were made for. A local one is known by its files' hash, wherever it lies."""
@@ -143,7 +117,7 @@ class VectorSet:
         if model.revision != made_for.revision or (model.id != made_for.id and not made_for.is_local):
             raise UserError(
                 f"{self.source} was made for {made_for.id} at {made_for.revision} and fits no other model, "
-                f"such as {model.id}; use that model, or build vectors for this one"
+                f"such as {model.id} at {model.revision}; use that model, or build vectors for this one"
             )
         return model
 
@@ -152,3 +126,35 @@ class VectorSet:
             raise UserError(
                 f"{self.source} was built on {built_on}s; for {modality}s, build vectors from a {modality} sample"
             )
+
+
+_TARGETS_OF_FORMAT_2 = ("own", "latest", "earlier", "others", "picture")
+
+
+def _migrated(stored: dict[str, Any], verdict: Verdict | None, folder: Path) -> tuple[dict[str, Any], Verdict | None]:
+    """Formats 1 and 2 as this one. It happens in memory, and the stored files stay as they are."""
+    # Format 1 holds the names of groups.
+    ids = [
+        group_id(name.removeprefix("group:")) if name.startswith("group:") else name for name in stored["sample_ids"]
+    ]
+    slots = []
+    if stored["design"] == "pointed":
+        slots = [f"{way} {target}" for way in ("bias", "blend") for target in _TARGETS_OF_FORMAT_2]
+        slots += ["find token", "find region"]
+    if verdict and not verdict.covers and (predictions := folder / "predictions.jsonl").exists():
+        verdict = replace(verdict, covers=_covers_of(read_jsonl(predictions)))
+    # These fits answer a request for a description with one word, and nothing tested them for that.
+    if verdict and slots and "open" in verdict.plans and "general" not in verdict.guards:
+        verdict = replace(verdict, covers=verdict.covers | {"open": []})
+    return stored | {"sample_ids": ids, "edits": {"slots": slots}}, verdict
+
+
+def _covers_of(predictions: list[dict[str, Any]]) -> Coverage:
+    """Of a question's choices, a prediction keeps only the right one."""
+    forms: dict[Kind, set[Form]] = {}
+    for line in (line for line in predictions if line["arm"] == "steered"):
+        if "log_probs" in line:
+            forms.setdefault("choices", set()).add(form_of(f"{line['question']}\n{line['truth']}"))
+        else:
+            forms.setdefault("open", set()).add(form_of(line["question"]))
+    return {kind: sorted(own) for kind, own in forms.items()}

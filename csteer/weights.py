@@ -1,36 +1,46 @@
-"""The numbers of a vector set."""
+"""The numbers of a vector set: named tensors, and the config that says how to read them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from csteer.files import digest
 
-Vectors = NDArray[np.float32]
+Array = NDArray[np.float32]
+RegionSource = Literal["none", "pooled", "close-up"]
+
+
+@dataclass(frozen=True)
+class EditConfig:
+    slots: tuple[str, ...] = ()  # what each slot of `gains` does; see models/pointing.py
+    region_tokens: RegionSource = "none"
+    region_side: int = 0  # a region has this many tokens, squared
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """All the numbers of a vector set, in float32."""
+    """`vectors` is [layers, hidden]. Each other kind of edit in `csteer.models` names its own tensors."""
 
-    vectors: Vectors  # [layers, hidden]
-    gains: Vectors | None = None  # [layers, slots, heads]; only `pointed` has them
-
-    @property
-    def arrays(self) -> dict[str, Vectors]:
-        return {name: array for name, array in vars(self).items() if array is not None}
+    tensors: Mapping[str, Array]
+    config: EditConfig = EditConfig()
 
     @property
     def digest(self) -> str:
-        return digest(self.vectors if self.gains is None else self)
+        return digest(dict(self.tensors) if len(self.tensors) > 1 else self.tensors["vectors"])
+
+    @property
+    def needs_regions(self) -> bool:
+        return bool(self.config.slots) or self.config.region_tokens != "none"
 
     def randomized(self, seed: int) -> "Weights":
-        return Weights(**{name: random_like(array, seed) for name, array in self.arrays.items()})
+        return replace(self, tensors={name: random_like(array, seed) for name, array in self.tensors.items()})
 
 
-def random_like(vectors: Vectors, seed: int) -> Vectors:
-    """Seeded directions with the same norm at each layer, and for gains in each slot."""
-    noise = np.random.default_rng([seed, 1]).standard_normal(vectors.shape)
-    scale = np.linalg.norm(vectors, axis=-1, keepdims=True) / np.linalg.norm(noise, axis=-1, keepdims=True)
+def random_like(array: Array, seed: int) -> Array:
+    """Seeded directions, with the same norm along the last axis."""
+    noise = np.random.default_rng([seed, 1]).standard_normal(array.shape)
+    scale = np.linalg.norm(array, axis=-1, keepdims=True) / np.linalg.norm(noise, axis=-1, keepdims=True)
     return (noise * scale).astype(np.float32)

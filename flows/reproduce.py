@@ -65,9 +65,9 @@ def _restore(workspace: Workspace, record: dict[str, Any], vectors: str) -> Path
 
 
 def _closeness(stored: VectorSet, again: VectorSet) -> dict[str, Any]:
-    first, second = stored.vectors.astype(np.float64), again.vectors.astype(np.float64)
+    first, second = (each.weights.tensors["vectors"].astype(np.float64) for each in (stored, again))
     lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
-    pairs = list(zip(stored.weights.arrays.values(), again.weights.arrays.values(), strict=True))
+    pairs = [(array, again.weights.tensors[name]) for name, array in stored.weights.tensors.items()]
     used = lengths > 0  # `fitted` leaves its other layers at zero
     then, now = stored.provenance.to_json(), again.provenance.to_json()
     return {

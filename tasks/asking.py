@@ -91,7 +91,7 @@ def attention_maps(build: Build, weights: Weights, plan: Plan, items: Sequence[I
     if not (shown := [picture[0] for picture in by_picture(single)[:MAPPED_PICTURES]]):
         return []
     # Pointing blends in values wherever the model would have looked, so a ratio would show mostly its divisor.
-    general = build.prompts["general-question"] if weights.gains is None else None
+    general = build.prompts["general-question"] if not weights.needs_regions else None
     job = build.job(JOBS.attention_maps, shown, weights=weights, plan=plan, relative_to=general)
     (maps,) = map(safetensors.numpy.load, build.run([job]))
     return [(item, maps[item.id]) for item in shown]

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec
 from csteer.datasets import load_items
 from csteer.datasets.records import item_files
 from csteer.datasets.request import ROLES, Request, Role, Survey
-from csteer.designs import DESIGNS, Design
+from csteer.designs import Design, design_named
 from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind
 from csteer.judge import JudgeSettings, open_judge
@@ -65,7 +65,7 @@ class Build:
 
     @property
     def design(self) -> Design:
-        return DESIGNS[self.config.vectorize.design]
+        return design_named(self.config.vectorize.design, self.config.vectorize.region_tokens)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -86,7 +86,7 @@ class Build:
     def items(self, role: Role, download: bool = True) -> list[Item]:
         if role not in self._items:
             source = getattr(self.config, role)
-            prefer: Kind = "open" if role == "sample" and not self.design.uses_choices else "choices"
+            prefer: Kind = "open" if role == "sample" and not self.design.fit else "choices"
             path = self.workspace.locate(source.path) if source.path else None
             scratch = self.workspace.work / "datasets"
             request = Request(role, scratch, path, source.most, self.config.seed, source.questions, prefer, download)

@@ -4,12 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from csteer.designs import DesignName
+from csteer.designs import DESIGNS
 from csteer.judge.settings import JudgeSettings, inheriting
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import Mode
 from csteer.registry.versions import NAME
+from csteer.weights import RegionSource
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Layers = Annotated[list[Annotated[int, Field(strict=True)]], Field(min_length=1)]
@@ -49,13 +50,13 @@ class Filter(Section):
 
 
 class Vectorize(Section):
-    design: DesignName = "rewrite"
+    design: Literal[*DESIGNS] = "rewrite"  # type: ignore[valid-type]
     size: Count | None = None  # use only the sample's first pictures
     position: Literal[-1, -2] = -1
     layers: Layers | Literal["auto"] = "auto"  # this and the rest are for `fitted` and `pointed`
     steps: Count | Literal["auto"] = "auto"
     learning_rate: float = Field(default=0.02, gt=0)
-    region_tokens: Literal["none", "pooled", "close-up"] = "none"  # for `pointed`
+    region_tokens: RegionSource = "none"  # for `pointed`
 
 
 class Guard(Source):

@@ -7,7 +7,7 @@ from csteer.items.item import Item
 from csteer.pictures.crop import lone_region
 from csteer.pictures.identity import side_key, unseen
 from csteer.pictures.render import view_key
-from csteer.questions import Asked, decide
+from csteer.questions import Question, decide
 from csteer.tasks.asking import Said, asking
 from csteer.tasks.build import Build
 from csteer.tasks.config import Guard, Source
@@ -61,7 +61,7 @@ def as_served(version: VectorSet, items: list[Item], ask: Ask) -> GuardAnswers:
     steered, refused = set(), {}
     for item in items:
         try:
-            if decide(version, Asked.of(item)).plan:
+            if decide(version, Question.of(item), item.modality).plan:
                 steered.add(item.id)
         except UserError as error:
             refused[item.id] = str(error)

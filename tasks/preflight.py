@@ -15,7 +15,7 @@ from csteer.pictures.render import frames_cited_by, render
 from csteer.pictures.view import View
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
-from csteer.tasks.fit import BATCH, FEWEST_AUTO_STEPS, POINTED_PASSES
+from csteer.tasks.fit import BATCH, FEWEST_AUTO_STEPS
 from csteer.tasks.guards import guard_items, held_out
 from csteer.tasks.rivals import RATES
 from csteer.tasks.shards import by_picture
@@ -81,7 +81,7 @@ def check_evaluation_settings(build: Build) -> None:
 
 def tuning_arms(build: Build, kind: Kind) -> int:
     """At most, for a dev question."""
-    if build.design.is_fitted:
+    if build.design.fit:
         return 1 + len(build.config.evaluate.strengths)
     return sum(1 + len(cells) for cells in grid_for(build, None, kind))
 
@@ -169,10 +169,10 @@ def estimate(build: Build, outlook: dict[str, Any]) -> dict[str, Any]:
 def _text_tokens(build: Build, outlook: dict[str, Any]) -> float:
     config, questions = build.config, outlook["sample"]["questions"]
     rollouts = outlook["rollouts"] * config.rollout.max_tokens
-    if not build.design.is_fitted:
+    if not build.design.fit:
         vectors = 2 * (rollouts or questions * ROW_TOKENS)
     elif config.vectorize.steps == "auto":
-        sides = max(FEWEST_AUTO_STEPS * BATCH, questions * (POINTED_PASSES if build.design.points else 1))
+        sides = max(FEWEST_AUTO_STEPS * BATCH, questions * (build.design.fit.passes or 1))
         vectors = sides * ROW_TOKENS * FIT_PASSES
     else:
         vectors = config.vectorize.steps * BATCH * ROW_TOKENS * FIT_PASSES

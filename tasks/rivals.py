@@ -13,7 +13,7 @@ from csteer.items.item import Item
 from csteer.pictures.crop import lone_region
 from csteer.tasks.asking import outcomes_of
 from csteer.tasks.build import Build
-from csteer.tasks.fit import ROUND_STEPS, check_finite, in_rounds, planned_batches
+from csteer.tasks.fit import planned_batches, run_fit
 from csteer.tasks.progress import say
 from csteer.tasks.shards import JOBS, by_picture
 from csteer.verdict.arms import Arm, Outcome, scores_by_arm
@@ -77,12 +77,12 @@ def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairin
     trial_steps = math.ceil(len(batches) * TRIAL_SHARE)
 
     def on_dev(rate: float) -> list[Outcome]:
-        return _ask(build, dev, _fit(build, batches[:trial_steps], pairing, Recipe((), rate, trial_steps)))
+        return _ask(build, dev, _fit(build, batches[:trial_steps], pairing, rate))
 
     answers = {rate: on_dev(rate) for rate in RATES if dev}
     tried = mean_scores(answers)
     rate = max(tried, key=tried.__getitem__, default=RATES[0])
-    state = _fit(build, batches, pairing, Recipe((), rate, len(batches)))
+    state = _fit(build, batches, pairing, rate)
     adapter = _adapter(state)
     files = {
         "adapter_config.json": state["config"].tobytes(),
@@ -95,17 +95,9 @@ def run_lora(build: Build, split: Split, sample: Sequence[Item], pairing: Pairin
     return RivalRun(_ask(build, split.test, state), cost, files, [o for own in answers.values() for o in own])
 
 
-def _fit(build: Build, batches: Sequence[Sequence[Item]], pairing: Pairing, recipe: Recipe) -> dict[str, Any]:
-    state: dict[str, Any] = {}
-    seed = build.config.seed
-    with build.progress(f"evaluate: lora at {recipe.rate:g}", math.ceil(len(batches) / ROUND_STEPS), "rounds") as step:
-        for used, names in in_rounds(batches):
-            only = pairing.only(used)
-            job = build.job(JOBS.lora_round, used, pairing=only, batches=names, state=state, recipe=recipe, seed=seed)
-            (state,) = map(safetensors.numpy.load, build.run([job]))
-            check_finite(state)
-            step()
-    return state
+def _fit(build: Build, batches: Sequence[Sequence[Item]], pairing: Pairing, rate: float) -> dict[str, Any]:
+    recipe = Recipe(None, (), rate, len(batches), build.config.seed)
+    return run_fit(build, f"evaluate: lora at {rate:g}", recipe, pairing, batches)[0].tensors
 
 
 def _ask(build: Build, items: Sequence[Item], state: dict[str, Any]) -> list[Outcome]:

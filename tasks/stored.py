@@ -51,7 +51,6 @@ def compare_vector_sets(build: Build, first: VectorSet, second: VectorSet) -> di
     for vector_set in (first, second):
         for item in split.test:
             vector_set.check_modality(item.modality)
-            vector_set.plan_for(item.kind)
     paired = _paired(build, first, second, split.test)
     return asdict(paired.compare(split.test)) | {"dropped": split.dropped, "needs_judge": len(paired.rough)}
 

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image
 
 from csteer import Box, Point
+from csteer.designs import design_named
 from csteer.files import write_json
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.pointing import SLOTS
 from csteer.models.settings import ModelSettings
 from csteer.plan import edits_at, plan_for_kind
 from csteer.registry.versions import read_version
 from csteer.vectors import VectorSet
+from csteer.weights import EditConfig, Weights
 
 STORED = Path(__file__).parent / "stored/format-1"
 BOTH = ["markers", "no-markers"]
@@ -24,8 +25,19 @@ REGION_RECORDS = [{"box": [10, 20, 90, 140]}, {"point": [200, 80]}]
 CITING, NOT_CITING = "Which is red, [1] or [2]?", "Which number is the cat?"
 
 
+def random_weights(fit, rng):
+    """For a tiny model. Without a design's `fit`, only vectors."""
+    edits = fit.edits if fit else EditConfig()
+    shapes = {"gains": (4, len(edits.slots), 4), "region.slots": (edits.region_side**2, 64)}
+    tensors = {}
+    for name in sorted(fit.steps) if fit else ["vectors"]:
+        size = 1 if name.startswith("vectors") else 0.5 if name == "gains" else 0.05
+        tensors[name] = size * rng.standard_normal(shapes.get(name, (4, 64)), np.float32)
+    return Weights(tensors, edits)
+
+
 def make_version(folder, model, pointed=False, sites=("query_markers", "last_prompt", "answer_markers"), **covers):
-    """`covers` gives each kind's forms; `modality` and `seed` may be among them."""
+    """`pointed` may name its region tokens. `covers` gives each kind's forms, and perhaps `modality` and `seed`."""
     modality, rng = covers.pop("modality", "image"), np.random.default_rng(covers.pop("seed", 0))
     covers = covers or {"open": BOTH, "choices": BOTH}
     stored = read_version(STORED, "stored")
@@ -33,9 +45,12 @@ def make_version(folder, model, pointed=False, sites=("query_markers", "last_pro
     provenance = replace(
         stored.provenance, model=settings, modality=modality, design="pointed" if pointed else "fitted"
     )
-    gains = 0.5 * rng.standard_normal((4, len(SLOTS), 4), np.float32) if pointed else None
-    vector_set = VectorSet(rng.standard_normal((4, 64), np.float32), provenance, gains=gains)
-    plan = edits_at([*sites, *["attention"] * pointed], [1], 1.0)
+    region_tokens = pointed if isinstance(pointed, str) else "none"
+    fit = design_named("pointed", region_tokens).fit
+    vector_set = VectorSet(random_weights(fit if pointed else None, rng), provenance)
+    plan = edits_at(fit.sites if pointed else sites, [1], 1.0)
+    if region_tokens != "none":
+        covers = {kind: ["markers"] for kind in covers}
     plans = {kind: plan_for_kind(plan, kind) for kind in covers}
     vector_set.save(folder)
     write_json(

@@ -69,7 +69,7 @@ def test_the_command_python_and_mlflow_agree(workspace, model, choices):
     served = mlflow.pyfunc.load_model(workspace.mlflow.get_model_version_download_uri("demo", "2"))
     assert printed == answer.to_json() == served.predict(request_body(workspace, choices=choices))
     assert answer.plan and answer.steered_tokens
-    drawn = model.view(Question("a.png", ASKED, regions=REGIONS)).pictures[0]
+    drawn = model.prepare(Question("a.png", ASKED, regions=REGIONS)).view.pictures[0]
     assert ImageChops.difference(Image.open("m.png"), drawn).getbbox() is None
 
 

@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from PIL import Image
 
 from benchmarks.oracle import Oracle
+from csteer import Box
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
-from csteer.designs import Pairing, Recipe
+from csteer.designs import Pairing, Recipe, design_named
+from csteer.items.item import Item
+from csteer.models.steering import Steering
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
 from csteer.weights import Weights, random_like
-from csteer.worker import fitting, jobs
+from csteer.worker import jobs
 from csteer.worker.asker import Asker
 
 
@@ -52,11 +56,6 @@ def test_a_rewrite_that_failed_or_changed_nothing_makes_no_pair(item):
     assert [p.positive.answer for p in pairs("truth", item, *rollouts)] == [item.answer] * 3
 
 
-def test_fitted_pairs_the_right_choice_with_each_wrong_one(item):
-    asked = replace(item, choices=("x", "y", "z"), answer="y")
-    assert [(p.positive.answer, p.negative.answer) for p in pairs("fitted", asked)] == [("y", "x"), ("y", "z")]
-
-
 @pytest.mark.parametrize("position", [-1, -2])
 @pytest.mark.parametrize("design", ["refer", "shuffle", "rewrite"])
 def test_the_sum_of_differences_is_the_oracles(asker, item, design, position):
@@ -66,7 +65,9 @@ def test_the_sum_of_differences_is_the_oracles(asker, item, design, position):
     oracle = Oracle(asker.engine)
 
     def state(side):
-        return oracle.forward(asker.view(side), asker.query(side), oracle.answer_tokens(side.answer))[0][:, position]
+        return oracle.forward(asker.view(side), asker.rows([side])[0].query, oracle.answer_tokens(side.answer))[0][
+            :, position
+        ]
 
     expected = sum(state(pair.positive) - state(pair.negative) for pair in pairing.pairs([item]))
     found = safetensors.numpy.load(jobs.difference_sum(asker, [item], pairing, position))["sum"]
@@ -79,40 +80,73 @@ def test_pointed_learns_an_open_answer_from_the_truth_and_needs_regions(item):
     assert not pairs("pointed", replace(item, regions=(), marked=True))
 
 
+def fitted(asker, items, pairing, recipe, *rounds):
+    """The tensors and the loss after rounds of so many steps."""
+    tensors = {"checkpoint": np.empty(0, np.uint8)}
+    for steps in rounds:
+        batches = [[item.id for item in items]] * steps
+        tensors = safetensors.numpy.load(jobs.fit_round(asker, items, pairing, batches, recipe, tensors["checkpoint"]))
+    return tensors, float(jobs.fit_loss(asker, items, pairing, recipe, tensors["checkpoint"]))
+
+
+def recipe_of(design, region_tokens="none", rate=0.02, steps=4):
+    fit = design_named(design, region_tokens).fit
+    return Recipe(fit, edits_at(fit.sites, [1], 1.0), rate, steps if fit.passes else None)
+
+
 @pytest.mark.parametrize(("question", "times"), [("Is [1] red or blue?", 1), ("Is [1] redder or bluer than [2]?", 3)])
-def test_a_comparison_counts_three_times_in_the_loss_of_pointed(asker, item, question, times):
-    item = replace(item, question=question, answer="Red", choices=("Red", "Blue"))
-    recipe = Recipe(edits_at(["last_prompt"], [1], 1.0), 0.05)
-    start = fitting.initial_state(asker, pairs("fitted", item), recipe)
-    fitted, pointed = (fitting.total_loss(asker, pairs(name, item), start, recipe) for name in ("fitted", "pointed"))
-    assert pointed == pytest.approx(times * fitted) and fitted > 0
+def test_a_choice_is_set_against_the_others_and_a_comparison_counts_three_times(asker, item, question, times):
+    item, recipe = replace(item, question=question, answer="Red", choices=("Blue", "Red")), recipe_of("fitted", rate=0)
+    plain, pointed = (fitted(asker, [item], Pairing(name, {}, 0), recipe, 1)[1] for name in ("fitted", "pointed"))
+    (scores,) = asker.engine.score(asker.rows([item]), [item.choices])
+    assert pointed == pytest.approx(times * plain) and plain == pytest.approx(-float(scores.log_softmax(0)[1]), 1e-3)
 
 
-@pytest.mark.parametrize("design", ["fitted", "pointed"])
+@pytest.mark.parametrize("design", [("fitted",), ("pointed",), ("pointed", "pooled")], ids=" ".join)
 @pytest.mark.parametrize("choices", [(), ("Red", "Blue")], ids=["open", "choices"])
 def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, item, choices, design):
-    item = replace(item, question="What is [1]?", answer="Red", choices=choices)
-    made = pairs(design, item, {"text": "[1] is blue", "rewrite": "[1] is red"})
-    sites = ["query_markers", "last_prompt", "answer_markers"]
-    recipe = Recipe(edits_at(sites, [1], 1.0), 0.05)
-    if design == "pointed":
-        recipe = Recipe(edits_at([*sites, "attention"], [1], 1.0), 0.02, falls_over=4)
-    start = fitting.initial_state(asker, made, recipe)
-    whole = fitting.take_steps(asker, [made] * 4, start, recipe)
-    halves = fitting.take_steps(asker, [made] * 2, fitting.take_steps(asker, [made] * 2, start, recipe), recipe)
-    assert fitting.total_loss(asker, made, whole, recipe) < fitting.total_loss(asker, made, start, recipe)
-    assert np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
-    assert ("gains" in whole and whole["gains"].any()) == (design == "pointed")
-    for name in whole.keys() & {"vectors", "gains"}:
+    items = [replace(item, question="What is [1]?", answer="Red", choices=choices)]
+    said = {"id": "a", "question": "And [2]?", "text": "[1] is blue", "rewrite": "[1] is red", "cut_off": False}
+    pairing, recipe = Pairing(design[0], {item.id: [said]}, 0, *design[1:]), recipe_of(*design)
+    (_, start), (whole, end), (halves, _) = (fitted(asker, items, pairing, recipe, *n) for n in ([1], [4], [2, 2]))
+    assert end < start and np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
+    for name in recipe.fit.steps:
+        assert whole[name].any()
         np.testing.assert_allclose(halves[name], whole[name], atol=1e-4)
 
 
+@pytest.mark.parametrize("region_tokens", ["none", "pooled"])
+def test_a_pointed_fit_learns_what_only_the_regions_can_tell(asker, tmp_path, region_tokens):
+    """One picture with no marks drawn, and one question: only the box says which half is meant."""
+    picture = Image.new("RGB", (256, 256), "red")
+    picture.paste("blue", (128, 0, 256, 256))
+    picture.save(tmp_path / "a.png")
+
+    def items(tops):
+        asked = Item("", "What is [1]?", "", (tmp_path / "a.png",), choices=("Red", "Blue"), marked=True)
+        sides = [(top, left, answer) for top in tops for left, answer in ((20, "Red"), (150, "Blue"))]
+        return [replace(asked, id=f"{y}{a}", answer=a, regions=(Box(x, y, x + 80, y + 70),)) for y, x, a in sides]
+
+    recipe = recipe_of("pointed", region_tokens, steps=12)
+    tensors, _ = fitted(asker, items([10, 170]), Pairing("pointed", {}, 0, region_tokens), recipe, 12)
+    weights, unseen = Weights({name: tensors[name] for name in recipe.fit.steps}, recipe.fit.edits), items([60, 110])
+    rows = asker.rows(unseen, [Steering.of(weights, recipe.plan, asker.engine.model.device)] * 4)
+    assert [int(score.argmax()) for score in asker.engine.score(rows, [("Red", "Blue")] * 4)] == [0, 1, 0, 1]
+
+
+def test_a_question_with_neither_marks_nor_markers_is_not_steered(asker, item):
+    steering = Steering({"vectors": torch.ones(4, 64)}, edits_at(["last_prompt"], [1], 1.0))
+    rows = asker.rows([item, replace(item, question="What is this?", regions=())], [steering] * 2)
+    assert [row.steering for row in rows] == [steering, None]
+
+
 def test_the_random_control_gets_random_gains_of_the_same_norm_in_each_slot():
-    weights = Weights(np.ones((2, 4), np.float32), np.arange(24, dtype=np.float32).reshape(2, 3, 4))
-    random = weights.randomized(0)
-    np.testing.assert_allclose(np.linalg.norm(random.gains, axis=2), np.linalg.norm(weights.gains, axis=2), rtol=1e-6)
-    assert not np.allclose(random.gains, weights.gains)
-    assert len({weights.digest, Weights(weights.vectors).digest, Weights(weights.vectors, random.gains).digest}) == 3
+    vectors, gains = np.ones((2, 4), np.float32), np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    weights = Weights({"vectors": vectors, "gains": gains})
+    random = weights.randomized(0).tensors["gains"]
+    np.testing.assert_allclose(np.linalg.norm(random, axis=2), np.linalg.norm(gains, axis=2), rtol=1e-6)
+    others = Weights({"vectors": vectors}), Weights({"vectors": vectors, "gains": random})
+    assert not np.allclose(random, gains) and len({weights.digest, *(each.digest for each in others)}) == 3
 
 
 def test_random_vectors_keep_the_norms():

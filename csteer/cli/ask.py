@@ -1,8 +1,9 @@
 """`csteer ask`"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
@@ -10,6 +11,9 @@ from typer.core import TyperCommand
 from csteer.cli.common import AsJson, print_json, print_table, printable
 from csteer.errors import UserError
 from csteer.items.regions import Box, Mask, Point, Region
+
+if TYPE_CHECKING:
+    from csteer.steered import SteeredModel
 
 
 class KeepsOrder(TyperCommand):
@@ -38,6 +42,7 @@ def ask(
     compare: Annotated[
         bool, typer.Option("--compare", help="Show the plain answer too, and the steered tokens.")
     ] = False,
+    each: Annotated[bool, typer.Option("--each", help="Ask about each region in turn, as [1].")] = False,
     fps: Annotated[float | None, typer.Option(help="Of a folder of frames.")] = None,
     max_tokens: Annotated[int, typer.Option(help="Of an open answer.")] = 256,
     model: Annotated[str | None, typer.Option(help="Where the model is, if not where the settings say.")] = None,
@@ -56,26 +61,40 @@ def ask(
         raise UserError("--compare needs --vectors")
     if save_marked and (save_marked.suffix.lower() != ".png" or save_marked.resolve() == media.resolve()):
         raise UserError("--save-marked needs a name that ends in .png and is not the picture's own")
+    from csteer.files import check_writable
     from csteer.pictures.media import side_by_side
-    from csteer.steered import Question
+    from csteer.steered import Answer, Question
 
     answering = _model(vectors, model)
-    both = [Question(media, question, choice or (), marks, fps, steer, max_tokens, marked) for steer in (True, False)]
+    asked = Question(media, question, choice or (), marks, fps, max_tokens=max_tokens, marked=marked)
     if save_marked:
-        side_by_side(answering.view(both[0]).pictures).save(save_marked)
-    answer, *plain = answering.ask_batch(both if compare else both[:1])
+        check_writable(save_marked)
+        side_by_side(answering.prepare(replace(asked, steer=False)).view.pictures).save(save_marked)
+
+    def answers_of(steer: bool) -> list[Answer]:
+        if not each:
+            return answering.ask_batch([replace(asked, steer=steer)])
+        return answering.ask_each(
+            media, question, marks, asked.choices, fps=fps, max_tokens=max_tokens, marked=marked, steer=steer
+        )
+
+    if each and not marks:
+        raise UserError("--each needs regions; give --box, --point, --mask or --regions")
+    answers = answers_of(steer=True)
+    plains = answers_of(steer=False) if compare else [None] * len(answers)
     if as_json:
-        return print_json(answer.to_json(*plain))
-    if vectors and not answer.steered:
-        print(f"Not steered: {answer.why_plain}.", file=sys.stderr)
-    if plain:
-        print_table([{"plain": plain[0], "steered": answer}])
-        print(f"\nSteered tokens: {' '.join(repr(token['text']) for token in answer.steered_tokens) or 'none'}")
+        records = [answer.to_json(plain) for answer, plain in zip(answers, plains, strict=True)]
+        return print_json({"answers": records} if each else records[0])
+    if vectors and not answers[0].steered:
+        print(f"Not steered: {answers[0].why_plain}.", file=sys.stderr)
+    if compare:
+        print_table([{"plain": plain, "steered": answer} for answer, plain in zip(answers, plains, strict=True)])
+        print(f"\nSteered tokens: {' '.join(repr(token['text']) for token in answers[0].steered_tokens) or 'none'}")
     else:
-        print(printable(answer))
+        print("\n".join(printable(" ".join(answer.split()) if each else answer) for answer in answers))
 
 
-def _model(vectors: str | None, where: str | None) -> Any:
+def _model(vectors: str | None, where: str | None) -> "SteeredModel":
     from csteer.registry import load
     from csteer.steered import SteeredModel
     from csteer.tasks.build import Build

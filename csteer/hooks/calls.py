@@ -9,13 +9,15 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
+import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor
 
 from csteer.errors import UserError
 from csteer.hooks.steerer import Steerer
 from csteer.items.item import Kind
-from csteer.models.checkpoint import folder_revision
-from csteer.models.hooked import Hooks, RowSteering
+from csteer.models.branch import Branch
+from csteer.models.checkpoint import WEIGHT_FILES, folder_revision
 from csteer.vectors import VectorSet
 
 _CACHES = (None, "dynamic", "offloaded")  # the others are compiled, rounded or paged, out of the hooks' sight
@@ -56,11 +58,11 @@ _STEERED: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()  
 
 
 class _Calls:
-    def __init__(self, model: Any, steerer: Steerer, hooks: Hooks) -> None:
-        self._model, self._steerer, self._hooks = model, steerer, hooks
+    def __init__(self, model: Any, steerer: Steerer) -> None:
+        self._model, self._steerer = model, steerer
         self.turn = threading.RLock()  # calls take turns: some models keep positions from one pass to the next
         self.is_over = False
-        self._generating: list[RowSteering | None] | None = None
+        self._generating: list[Branch] | None = None
 
     def generate(self, generate: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         with self.turn:
@@ -72,11 +74,19 @@ class _Calls:
             pad = self._steerer.chat.tokenizer.pad_token_id
             if any(given["input_ids"][:, -1] == pad) if mask is None else not all(mask[:, -1]):
                 raise UserError("the batch is padded on the right; pass padding_side='left', or use steering.batch()")
-            self._generating = self._steerer.read(given, config.num_return_sequences or 1)
+            copies, prompts = config.num_return_sequences or 1, given["input_ids"]
+            rows = self._steerer.read(given, copies)
+            if changed := self._steerer.with_region_tokens(given, rows[::copies]):
+                named = {name: value for name, value in named.items() if name != "inputs"} | changed
+                arguments = (None, *arguments[1:]) if arguments else ()
+                if named.get("max_length"):
+                    named["max_length"] += len(rows[0].tokens) - prompts.shape[1]
+            self._generating, length = rows, len(rows[0].tokens)
             try:
-                return generate(*arguments, **named)
+                output = generate(*arguments, **named)
             finally:
                 self._generating = None
+            return _with_prompts(output, prompts.repeat_interleave(copies, 0), length) if changed else output
 
     def prepare(self, prepare: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         """Every `generate` passes here, also one that was looked up before the `with` began."""
@@ -88,22 +98,41 @@ class _Calls:
     def forward(self, forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         given = ({"input_ids": arguments[0]} if arguments else {}) | named
         with self.turn:
-            first, rows = cached_tokens(given), self._generating
-            if rows is None:
+            if self._generating is None:
                 if len(arguments) > 1 or isinstance(given.get("logits_to_keep"), Tensor):
                     raise UserError("pass the model's inputs by name, and `logits_to_keep` as a number")
-                _check_whole_prompts(given)
-                rows = self._steerer.read(given)
-            tokens = given["input_ids"].tolist()
-            if len(tokens) != len(rows) or any(row and not 0 <= row.length - first <= len(tokens[0]) for row in rows):
+                return self._whole_pass(forward, given)
+            first, rows, tokens = cached_tokens(given), self._generating, given["input_ids"].tolist()
+            if len(tokens) != len(rows) or any(not 0 <= len(row.tokens) - first <= len(tokens[0]) for row in rows):
                 raise UserError(
                     "the model was run on other tokens in the middle of `generate`, which cannot be steered"
                 )
             for row, own in zip(rows, tokens, strict=True):
-                if row:
-                    row.extend(own[row.length - first :])
-            with self._hooks.passing(rows, first):
+                row.extend(own[len(row.tokens) - first :])
+            with self._steerer.hooks.passing(rows, first):
                 return forward(*arguments, **named)
+
+    def _whole_pass(self, forward: Callable[..., Any], given: dict[str, Any]) -> Any:
+        _check_whole_prompts(given)
+        rows = self._steerer.read(given)
+        changed = self._steerer.with_region_tokens(given, rows)
+        with self._steerer.hooks.passing(rows):
+            if not changed:
+                return forward(**given)
+            # The caller gets the logits of its own tokens. These are their places, counted from the end.
+            wanted = given.get("logits_to_keep") or given["input_ids"].shape[1]
+            columns = torch.tensor([row.ends[-wanted:] for row in rows]) - len(rows[0].tokens)
+            output = forward(**given | changed | {"logits_to_keep": -int(columns.min())})
+            output.logits = output.logits[torch.arange(len(rows))[:, None], columns]
+            return output
+
+
+def _with_prompts(output: Any, prompts: Tensor, length: int) -> Any:
+    """`generate`'s output with the user's own prompts, in place of the first `length` tokens that the model read."""
+    if isinstance(output, Tensor):
+        return torch.cat([prompts.to(output), output[:, length:]], dim=1)
+    output.sequences = _with_prompts(output.sequences, prompts, length)
+    return output
 
 
 @contextmanager
@@ -111,13 +140,13 @@ def steering_hooks(model: Any, processor: Any, vector_set: VectorSet, kind: Kind
     if kind not in ("open", "choices"):
         raise UserError(f'kind is {kind!r}; give "open" or "choices"')
     _check_same_model(model, vector_set)
-    vector_set.plan_for(kind)
     steerer, ours = Steerer(model, processor, vector_set, kind), object()
     if _STEERED.setdefault(model, ours) is not ours:
         raise UserError("this model is being steered already; share that one `with`, also between threads")
     with ExitStack() as undo:
         undo.callback(_STEERED.pop, model)
-        calls = _Calls(model, steerer, undo.enter_context(Hooks(model).attached(vector_set.needs_regions)))
+        undo.enter_context(steerer.hooks.attached(vector_set.needs_regions))
+        calls = _Calls(model, steerer)
         undo.enter_context(_through(calls.generate, model, "generate"))
         undo.enter_context(_through(calls.prepare, model, "prepare_inputs_for_generation"))
         undo.enter_context(_through(calls.forward, model, "forward"))
@@ -163,5 +192,18 @@ def _check_same_model(model: Any, vector_set: VectorSet) -> None:
     name = model.config.name_or_path
     if name and Path(name).is_dir():
         vector_set.model(id=name, revision=folder_revision(Path(name), vector_set.model().revision))
-    else:  # a loaded model does not say which commit it came from
-        vector_set.model(id=name, **({"revision": None} if vector_set.model().is_local else {}))
+    elif not name or vector_set.model().is_local:
+        vector_set.model(id=name, revision=None)
+    else:
+        vector_set.model(id=name, revision=_hub_revision(model.config, vector_set.model().revision))
+
+
+def _hub_revision(config: Any, expected: str | None) -> str | None:
+    """As far as is known. Newer transformers do not say which commit they loaded, but it is in the hub's cache."""
+    if commit := getattr(config, "_commit_hash", None):
+        return str(commit)
+    for revision in (expected, "main"):
+        for weights in WEIGHT_FILES:
+            if isinstance(file := try_to_load_from_cache(config.name_or_path, weights, revision=revision), str):
+                return Path(file).parent.name
+    return expected

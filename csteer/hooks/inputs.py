@@ -13,11 +13,9 @@ from torch import Tensor
 
 from csteer.errors import UserError
 from csteer.items.markers import MARKER, marker_spans
-from csteer.models.chat import Chat, Prompt, is_by_token
-from csteer.models.steering import tokens_in_spans
+from csteer.models.branch import Branch
+from csteer.models.chat import Chat, Prompt, is_by_token, tokens_in_spans
 from csteer.pictures.view import View
-
-_PIXELS = ("pixel_values", "pixel_values_videos")
 
 
 def extended(inputs: Mapping[str, Any], tokens: Sequence[int]) -> dict[str, Tensor]:
@@ -47,17 +45,38 @@ def collated(rows: Sequence[Mapping[str, Tensor]], pad_token: int) -> dict[str, 
     return batch
 
 
+def lengthened(inputs: Mapping[str, Any], rows: Sequence[Branch]) -> dict[str, Tensor]:
+    """The inputs with an entry for each token, for rows that have gained region tokens or padding on their left."""
+    given = inputs["input_ids"]
+    tokens = given.new_tensor([[token.id for token in row.tokens] for row in rows])
+    ends = given.new_tensor([row.ends[-given.shape[1] :] for row in rows])
+    positions = torch.arange(tokens.shape[1], device=given.device).repeat(len(rows), 1)
+    sources, is_padding = torch.searchsorted(ends, positions), positions < ends[:, :1]
+    by_token = {name: value for name, value in inputs.items() if is_by_token(name) and value is not None}
+    by_token.setdefault("attention_mask", torch.ones_like(given))
+    longer = {name: value.gather(1, sources).masked_fill(is_padding, 0) for name, value in by_token.items()}
+    return longer | {"input_ids": tokens}
+
+
+def pixels_name(inputs: Mapping[str, Any]) -> str:
+    return "pixel_values_videos" if inputs.get("pixel_values") is None else "pixel_values"
+
+
+def pixels_by_row(pixels: Tensor, visual_tokens: Sequence[int]) -> list[Tensor]:
+    """Views of the pixels that each row shows. `visual_tokens` counts each row's."""
+    if pixels.dim() == 5 and len(pixels) == len(visual_tokens):  # [rows, tiles, ...], padded with empty tiles
+        return [tiles[: int(tiles.flatten(1).any(1).sum())] for tiles in pixels]
+    # One run of patches or tiles, of which each visual token takes an equal share.
+    ends = torch.tensor(visual_tokens).cumsum(0) * len(pixels) // sum(visual_tokens)
+    return list(pixels.tensor_split(ends[:-1]))
+
+
 def picture_prints(inputs: Mapping[str, Any], visual_tokens: Sequence[int], dtype: Any = None) -> list[str]:
-    """For each row, a hash of the pixels that it shows. `visual_tokens` counts each row's."""
-    pixels = next((inputs[name] for name in _PIXELS if inputs.get(name) is not None), None)
+    """For each row, a hash of the pixels that it shows."""
+    pixels = inputs.get(pixels_name(inputs))
     if pixels is None or not sum(visual_tokens):
         return [""] * len(visual_tokens)
-    pixels = pixels.detach().to("cpu", dtype)
-    if pixels.dim() == 5 and len(pixels) == len(visual_tokens):  # [rows, tiles, ...], padded with empty tiles
-        parts = [tiles[tiles.flatten(1).any(1)] for tiles in pixels]
-    else:  # one run of patches or tiles, of which each visual token takes an equal share
-        ends = torch.tensor(visual_tokens).cumsum(0) * len(pixels) // sum(visual_tokens)
-        parts = list(pixels.tensor_split(ends[:-1]))
+    parts = pixels_by_row(pixels.detach().to("cpu", dtype), visual_tokens)
     return [hashlib.sha256(part.flatten().view(torch.uint8).numpy().tobytes()).hexdigest() for part in parts]
 
 

@@ -3,15 +3,20 @@
 A call without `attend` is ordinary SDPA, so the model's own `forward` and `generate` work as ever.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 
 NAME = "csteer"
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]  # layer, query, key, value, scale
+# [way, heads, tokens, keys]. The first way is added to the logits, and the second, if any, to the weights.
+AttentionTerms = Tensor
 
 
 def _attention(
@@ -23,35 +28,38 @@ def _attention(
 
 
 def grouped_attention(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float, pointed: Tensor | None = None
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, terms: AttentionTerms | None = None
 ) -> Tensor:
     """Attention in which the heads that share a key head share its memory too.
 
-    query: [batch, heads, tokens, dim]; key, value: [batch, key heads, keys, dim];
-    bias: [batch, 1 or key heads, heads per key head * tokens, keys]. Returns [batch, tokens, heads, dim].
-    pointed: [2, batch, heads, tokens, first keys], added to the logits and to the weights (see pointing.py).
+    query: [batch, heads, tokens, dim]; key, value: [batch, key heads, keys, dim]; mask: [batch, 1, tokens, keys].
+    With a batch of several, `terms` has that axis after its first. Returns [batch, tokens, heads, dim].
     """
     folded = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
-    if pointed is not None:
-        bias = with_head_bias(bias, pointed[0])
+    if terms is None:
+        bias = mask.repeat(1, 1, query.shape[1] // key.shape[1], 1)
+    else:
+        bias = (mask + terms[0]).reshape(*folded.shape[:3], -1)
+    if bias.requires_grad and not folded.requires_grad:
+        # CUDA's kernel keeps nothing for the backward pass where only the mask needs it (pytorch#148476).
+        folded = folded.detach().requires_grad_()
     attended = F.scaled_dot_product_attention(folded, key, value, bias, scale=scale)
-    if pointed is not None:
-        blend = pointed[1].to(value).reshape(*folded.shape[:3], -1)
-        attended = attended + blend @ value[:, :, : blend.shape[-1]]
+    if terms is not None and len(terms) > 1:
+        attended = attended + terms[1].reshape(*folded.shape[:3], -1) @ value
     return attended.reshape(query.shape).transpose(1, 2)
 
 
-def attention_weights(query: Tensor, key: Tensor, bias: Tensor, scale: float, tokens: Sequence[int]) -> Tensor:
-    """What `grouped_attention` weighs the values by, for some tokens of a batch of one: [heads, len(tokens), keys]."""
-    key_heads, length = key.shape[1], query.shape[2]
-    logits = scale * query[0, :, tokens].float().unflatten(0, (key_heads, -1)) @ key[0, :, None].float().mT
-    return (logits + bias[0].unflatten(1, (-1, length))[:, :, tokens]).softmax(-1).flatten(0, 1)
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """What `grouped_attention` weighs the values by, for a batch of one: [heads, tokens, keys], in float32."""
+    logits = query[0].float().unflatten(0, (key.shape[1], -1)) @ key[0, :, None].float().mT
+    return (scale * logits.flatten(0, 1) + bias).softmax(-1)
 
 
-def with_head_bias(bias: Tensor, by_head: Tensor) -> Tensor:
-    """Adds [batch, heads, tokens, first keys] to a bias for `grouped_attention`."""
-    padded = F.pad(by_head.to(bias), (0, bias.shape[-1] - by_head.shape[-1]))
-    return bias + padded.reshape(len(padded), -1, *bias.shape[2:])
+def without_cudnn(device: torch.device) -> AbstractContextManager[Any]:
+    """cuDNN's attention plans anew for each shape, and nearly every pass here has a shape of its own."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def rotation_at(decoder: Any, hidden: Tensor, positions: Tensor) -> Any:
@@ -60,8 +68,8 @@ def rotation_at(decoder: Any, hidden: Tensor, positions: Tensor) -> Any:
     return decoder.rotary_emb(hidden, positions.expand(3, -1, -1) if has_axes else positions)
 
 
-def as_bias(visible: Tensor, like: Tensor) -> Tensor:
-    return like.new_zeros(visible.shape).masked_fill_(~visible, float("-inf"))
+def as_mask(visible: Tensor, like: Tensor) -> Tensor:
+    return like.new_zeros(visible.shape).masked_fill_(~visible.to(like.device), float("-inf"))
 
 
 AttentionInterface.register(NAME, _attention)

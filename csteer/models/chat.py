@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from csteer.errors import UserError
 from csteer.items.markers import Span
 from csteer.models.families.family import Family
-from csteer.models.layout import Covers
 from csteer.models.query import Query, Turn, around_last_picture, chat_text
-from csteer.models.steering import tokens_in_spans
 from csteer.pictures.view import View
 
 _QUERY = "\x00"  # stands for the query while the template is filled
@@ -25,6 +23,11 @@ class Prompt:
     tokens: tuple[int, ...]
     markers: tuple[int, ...]
     question: range  # without earlier turns and the chat format's ending
+
+    def after(self, earlier: Sequence[int]) -> "Prompt":
+        shift = len(earlier)
+        question = range(shift + self.question.start, shift + self.question.stop)
+        return Prompt((*earlier, *self.tokens), tuple(shift + at for at in self.markers), question)
 
 
 class Chat:
@@ -43,7 +46,10 @@ class Chat:
         self._after_query = ending[: offsets[special - 1][1] if special else 0], self.ending[special:]
         self.before_answer, self._after_answer = self._around_answer()
         self.prompt = lru_cache(256)(self._prompt)
-        self.answer = lru_cache(4096)(self._answer)
+        self.answer = lru_cache(16384)(self._answer)
+        self.piece = cache(lambda token: str(self.tokenizer.decode([token])))
+        self.encode = lru_cache(4096)(lambda text: tuple(self._tokenize(text)[0]))
+        self.visual_tokens = {getattr(processor, f"{media}_token_id", None) for media in ("image", "video")}
 
     def template(self, media: list[dict[str, str]], text: str) -> str:
         return chat_text(self.processor, [_message("user", text, media)])
@@ -79,13 +85,6 @@ class Chat:
         # Decoded alone, the text could lose a space at its start.
         decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
         return inputs, decode(tokens[end - 1 :]).removeprefix(decode(tokens[end - 1]))
-
-    def covers(self, view: View, tokens: Sequence[int]) -> Covers:
-        """The view's regions over a prompt's tokens, which hold all of its pictures."""
-        visual = {getattr(self.processor, name, None) for name in ("image_token_id", "video_token_id")}
-        sizes = [picture.size for picture in view.pictures]
-        layout = partial(self.family.token_cells, self.processor, sizes, self._as_video(view), tokens)
-        return Covers(view.areas, [token in visual for token in tokens], layout)
 
     def _prompt(self, before: str, query: Query) -> Prompt:
         turns, before = self._through_last_special(before + query.earlier) if query.earlier else ([], before)
@@ -131,12 +130,12 @@ class Chat:
         shift = len(self._anchor)
         return encoded["input_ids"][1:], [(start - shift, end - shift) for start, end in encoded["offset_mapping"][1:]]
 
-    def _as_video(self, view: View) -> bool:
+    def shows_as_video(self, view: View) -> bool:
         # The video formats merge frames and round their times, so a cited frame could not be found in them.
         return len(view.frames) > 1 and self.family.has_video_format and not view.cites_frames
 
     def _media(self, view: View) -> list[dict[str, str]]:
-        if self._as_video(view):
+        if self.shows_as_video(view):
             return [{"type": "video"}]
         if not view.is_video:
             return [{"type": "image"} for _ in view.pictures]
@@ -151,7 +150,7 @@ class Chat:
         )
         if not (pictures := self.family.pictures(view)):
             return process()
-        if not self._as_video(view):
+        if not self.shows_as_video(view):
             options = self.family.image_options(self.processor, view.is_video)
             return process(images=[pictures], images_kwargs=options)
         # The processors work times out from frame numbers; counting in milliseconds keeps them true at any rate.
@@ -163,6 +162,11 @@ class Chat:
             **self.family.video_options(self.processor, view),
         }
         return process(videos=[[pictures]], videos_kwargs=options)
+
+
+def tokens_in_spans(offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
+    """The tokens whose characters overlap any span, however the tokenizer merged them."""
+    return [i for i, (start, end) in enumerate(offsets) if any(start < stop and first < end for first, stop in spans)]
 
 
 def is_by_token(name: str) -> bool:

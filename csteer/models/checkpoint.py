@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import cache, cached_property, partial
-from itertools import chain, combinations, islice
 from pathlib import Path
 from typing import Any
 
@@ -37,24 +36,22 @@ _LOADED = (
     "adapter_config.json",
     "adapter_model.safetensors",
 )
-_MOST_TRIES = 4096
+WEIGHT_FILES = "model.safetensors", "model.safetensors.index.json"
 
 
 def folder_revision(folder: Path, expected: str | None = None) -> str:
-    """Release 0.1.0 also hashed whatever else lay there, so `expected` is returned if some of that explains it."""
+    """A hash of the files that are loaded. A stored one, `expected`, may also hold what else lay there then."""
     index = folder / "model.safetensors.index.json"
     shards = set(read_model_json(index).get("weight_map", {}).values()) if index.exists() else set()
     names = sorted(path.name for path in folder.iterdir() if path.suffix in _SUFFIXES)
     loaded = [name for name in names if name in shards or any(fnmatch(name, pattern) for pattern in _LOADED)]
-    others = [name for name in names if name not in loaded]
-
+    oldest_first = sorted(set(names) - set(loaded), key=lambda name: (folder / name).stat().st_mtime_ns)
     hash_of = cache(lambda name: _file_hash(folder / name))
 
     def revision(*extra: str) -> str:
         return LOCAL + digest({name: hash_of(name) for name in [*loaded, *extra]})
 
-    most_first = chain([()], *(combinations(others, size) for size in range(len(others), 0, -1)))
-    if expected and any(revision(*extra) == expected for extra in islice(most_first, _MOST_TRIES)):
+    if expected and any(revision(*oldest_first[:count]) == expected for count in range(len(oldest_first) + 1)):
         return expected
     return revision()
 
@@ -154,9 +151,8 @@ def inspect_checkpoint(settings: ModelSettings) -> Checkpoint:
     else:
         config_file = _hub_config(settings)
         revision = config_file.parent.name
-        weights = ("model.safetensors", "model.safetensors.index.json")
         downloaded = any(
-            isinstance(try_to_load_from_cache(settings.id, name, revision=revision), str) for name in weights
+            isinstance(try_to_load_from_cache(settings.id, name, revision=revision), str) for name in WEIGHT_FILES
         )
     config = read_model_json(config_file)
     family = family_of(config.get("model_type", ""), settings)

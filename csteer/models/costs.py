@@ -21,7 +21,7 @@ LOOK_EFFICIENCY, TEXT_EFFICIENCY = 0.65, 0.5
 
 
 @dataclass(frozen=True)
-class Costs:
+class ModelCosts:
     plain_because: str | None  # None where the fast engine is expected to run
     tokens_a_picture: int
     memory_bytes: int
@@ -29,7 +29,7 @@ class Costs:
     token_seconds: float  # for one token of text, in a batch
 
 
-def estimate_costs(settings: ModelSettings, view: View) -> Costs:
+def estimate_costs(settings: ModelSettings, view: View) -> ModelCosts:
     """`settings` has its dtype resolved. Quantised weights count at their full size."""
     config = load_config(settings)
     chat = load_chat(settings, config)
@@ -49,7 +49,7 @@ def estimate_costs(settings: ModelSettings, view: View) -> Costs:
     blocks, rate = _active_weights(decoder.layers, text), _products_a_second(pick_device(settings.device), dtype)
     look = (vision * _patches(inputs, config) + blocks * tokens) / (rate * LOOK_EFFICIENCY)
     token = (blocks + head.weight.numel()) / (rate * TEXT_EFFICIENCY)
-    return Costs(why_not_fast(config, chat.family, settings.device == SPREAD), tokens, memory, look, token)
+    return ModelCosts(why_not_fast(config, chat.family, settings.device == SPREAD), tokens, memory, look, token)
 
 
 def _active_weights(blocks: Any, text: Any) -> float:

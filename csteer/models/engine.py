@@ -1,68 +1,41 @@
 """Looks at a picture once and forks it into rows, which `fast.py` or `plain.py` captures, scores or decodes."""
 
+import hashlib
 import logging
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import torch
 import transformers
+from cachetools import LRUCache
 from torch import Tensor
 
-from csteer.files import digest
+from csteer.errors import UserError
+from csteer.files import code_digest, digest
+from csteer.items.regions import Size
+from csteer.models.attention import AttentionTerms, attention_weights, without_cudnn
 from csteer.models.chat import Chat
 from csteer.models.checkpoint import check_tokens, context_of
 from csteer.models.fast import Fast
+from csteer.models.layout import Layout
 from csteer.models.loading import load_chat, load_config, load_weights
-from csteer.models.prefix import Prefix, on_device, view_digest
 from csteer.models.proof import proven_runner
 from csteer.models.query import ChoiceStyle
-from csteer.models.rows import Row, Tokens, branch_of
+from csteer.models.region_tokens import Regions
+from csteer.models.rows import Meanwhile, Prefix, Row, Tokens, on_device
 from csteer.models.settings import ModelSettings
-from csteer.models.steering import MarkerGate
-from csteer.models.tree import Branch
+from csteer.models.tree import Tree
 from csteer.pictures.view import View
 
-LEAST_BYTES = 256 << 20
+T = TypeVar("T")
+# Told a row's number, its answer so far and whether the model has ended it; says whether the row goes on.
+Watch = Callable[[int, Tokens, bool], bool]
 
 
 def recent_bytes(weight_bytes: int) -> int:
-    """A larger model has larger prefixes, and runs on a larger machine."""
-    return max(LEAST_BYTES, weight_bytes // 2)
-
-
-class RecentPrefixes:
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._bytes = most_bytes, 0
-        self._recent: OrderedDict[str, Prefix] = OrderedDict()
-
-    def get(self, key: str) -> Prefix | None:
-        return self._recent.get(key)
-
-    def add(self, key: str, prefix: Prefix) -> None:
-        """As the latest, also where the key is there already."""
-        if key in self._recent:
-            self._bytes -= self._recent.pop(key).nbytes
-        self._recent[key] = prefix
-        self._bytes += prefix.nbytes
-        self._trim()
-
-    def halve(self) -> bool:
-        """Whether that freed anything."""
-        held, self._most_bytes = self._bytes, self._bytes // 2 or self._most_bytes
-        self._trim()
-        return self._bytes < held
-
-    def _trim(self) -> None:
-        while self._bytes > self._most_bytes:
-            self._bytes -= self._recent.popitem(last=False)[1].nbytes
-
-
-T = TypeVar("T")
-PREFIX_FORMAT = 1  # raise it when a change makes kept prefixes wrong
-# Told a row's number, its answer so far and whether the model has ended it; says whether the row goes on.
-Watch = Callable[[int, Tokens, bool], bool]
+    """For the latest looks. A larger model has larger prefixes, and runs on a larger machine."""
+    return max(256 << 20, weight_bytes // 2)
 
 
 class PrefixStore(Protocol):
@@ -82,16 +55,15 @@ class Engine:
         self.model, self.decoder, self.settings = model.eval().requires_grad_(False), model.get_decoder(), settings
         self.chat, self.family = chat, chat.family
         self.choice_style: ChoiceStyle = settings.choices or self.family.choices
-        self.gate = MarkerGate(chat.tokenizer, model.get_input_embeddings().num_embeddings, model.device)
-        self.stops = torch.tensor(chat.stops(model.generation_config.eos_token_id), device=model.device).long()
+        self.stops = chat.stops(model.generation_config.eos_token_id)
         self.context = context_of(model.config.get_text_config())
-        self.runner, self.description = proven_runner(model, chat, self.gate, settings)
+        self.runner, self.description = proven_runner(model, chat, settings)
         self.is_fast = isinstance(self.runner, Fast)
         on_cpu = model.device.type == "cpu"
         self.token_budget = 384 if on_cpu else 4096
         # A GPU looks again faster than a disk can be read, and a model's own cache has no form on disk.
         self.store = store if on_cpu and self.is_fast else None
-        self._recent = RecentPrefixes(recent_bytes(model.get_memory_footprint()))
+        self._recent = LRUCache[str, Prefix](recent_bytes(model.get_memory_footprint()), lambda look: look.nbytes)
 
     @classmethod
     def load(cls, settings: ModelSettings, store: PrefixStore | None = None) -> "Engine":
@@ -99,34 +71,48 @@ class Engine:
         chat = load_chat(settings, config)
         engine = cls(load_weights(settings, config), chat, settings, store)
         level = logging.INFO if engine.is_fast else logging.WARNING
-        logging.getLogger(__name__).log(level, "The engine for %s is %s.", settings.id, engine.description)
+        message = "The engine for %s on %s is %s."
+        logging.getLogger(__name__).log(level, message, settings.id, engine.model.device, engine.description)
         return engine
 
     def prefill(self, view: View) -> Prefix:
-        """Keeps the look: in the store if there is one, and else in memory."""
+        """The look at a View, with its regions. It is kept in memory, and in the store if there is one."""
         key = view_digest(view)
-        if self.store is not None:
-            return self._covered(self._stored(self.store, key, view), view)
-        prefix = self._covered(self._recent.get(key) or self.look(view), view)
-        self._recent.add(key, prefix)
-        return prefix
+        prefix = self._recent.get(key) or self._stored_look(key, view)
+        if prefix.nbytes <= self._recent.maxsize:
+            self._recent[key] = prefix
+        return self.with_regions(prefix, view)
+
+    def with_regions(self, prefix: Prefix, view: View) -> Prefix:
+        """`view` has the pictures that `prefix` is a look at, and any regions."""
+        return replace(prefix, regions=self._regions(view, prefix) if view.areas else None)
+
+    @torch.no_grad()
+    def look(self, view: View) -> Prefix:
+        """Runs the model on the pictures, whatever is kept."""
+        check_tokens(self.context, len(view.pictures) * self.family.least_tokens)  # before their pixels are made
+        inputs, before_query = self.chat.start(view)
+        check_tokens(self.context, inputs["input_ids"].shape[1])
+        return self.within_memory(lambda _: self.runner.look(on_device(inputs, self.model), before_query), budget=1)
+
+    @torch.no_grad()
+    def region_features(self, view: View) -> Tensor:
+        """The mean of the tower's features over each region, in the order of their labels: [regions, width]."""
+        prefix = self.prefill(view)
+        layout = self._regions(view, prefix).layout
+        return torch.stack([layout.pooled(prefix.features, layout.areas(label), 1)[0, 0] for label in layout.labels])
 
     def check_fits(self, row: Row, answer_tokens: int = 0) -> None:
-        text = len(self.chat.prompt(row.prefix.before_query, row.query).tokens)
-        check_tokens(self.context, len(row.prefix.tokens), text, answer_tokens)
-
-    def branch(self, row: Row, answer: Sequence[int] = ()) -> Branch:
-        return branch_of(row, answer, self.chat, self.gate)
+        prompt = self.chat.prompt(row.prefix.before_query, row.query)
+        inserts = row.steering and row.steering.region_tokens
+        inserted = len(row.query.markers) * (len(inserts) + 4) if inserts else 0  # with their tags
+        check_tokens(self.context, len(row.prefix.tokens), len(prompt.tokens) + inserted, answer_tokens)
 
     def steered_tokens(self, row: Row, answer: Sequence[int] = ()) -> list[dict[str, Any]]:
-        branch, start = self.branch(row, answer), len(row.prefix.tokens)
         return [
-            {
-                "position": start + at,
-                "text": self.chat.tokenizer.decode(branch.tokens[at]),
-                "sites": [e.site for e in edits],
-            }
-            for at, edits in sorted(branch.edits.items())
+            {"position": position, "text": self.chat.piece(token.id), "sites": list(token.sites)}
+            for position, token in enumerate(row.branch(self.chat).extend(answer).tokens, len(row.prefix.tokens))
+            if token.steering
         ]
 
     @torch.no_grad()
@@ -135,85 +121,106 @@ class Engine:
         forced = list(map(self.chat.answer, answers))
         for row, tokens in zip(rows, forced, strict=True):
             self.check_fits(row, len(tokens))
-        return self._shrinking(lambda: self.runner.capture(rows, forced, position, self.token_budget)).cpu()
+        return self.within_memory(lambda budget: self.runner.capture(rows, forced, position, budget)).cpu()
 
-    def score(self, rows: Sequence[Row], answers: Sequence[Sequence[str]], ended: Sequence[bool] = ()) -> list[Tensor]:
-        """For each row, the mean log-probability of each of its answers. Gradients reach the vectors and gains.
+    def score(
+        self,
+        rows: Sequence[Row],
+        answers: Sequence[Sequence[str]],
+        ended: Sequence[bool] = (),
+        meanwhile: Meanwhile = lambda: None,
+    ) -> list[Tensor]:
+        """For each row, the mean log-probability of each of its answers. Gradients reach the steering's tensors.
 
         `ended` says of each row whether the token that ends an answer counts too.
         """
-        asked, forced = [], []
+        forced = []
         for row, texts, ends in zip(rows, answers, ended or [False] * len(rows), strict=True):
-            ending = tuple(self.stops[:1].tolist()) if ends else ()
-            for text in texts:
-                asked.append(row)
-                forced.append(self.chat.answer(text) + ending)
-                self.check_fits(row, len(forced[-1]))
-        if not asked:
-            return []
-        scores = self._shrinking(lambda: self.runner.score(asked, forced, self.token_budget))
-        return list(scores.split([len(texts) for texts in answers]))
+            ending = tuple(self.stops[:1]) if ends else ()
+            forced.append([self.chat.answer(text) + ending for text in texts])
+            self.check_fits(row, max(map(len, forced[-1])))
+        return self.within_memory(lambda budget: self.runner.score(rows, forced, budget, meanwhile)) if rows else []
 
     def decode(
         self, rows: Sequence[Row], max_tokens: int, temperature: float = 0.0, watch: Watch | None = None
     ) -> list[Decoded]:
         """Up to `max_tokens` more for each row. If memory runs out, `watch` hears the same tokens again."""
         rows = [replace(row, temperature=temperature) if row.temperature is None else row for row in rows]
-        stops, answers = self.stops.tolist(), []
         for row in rows:
             # A watch may end rows at lengths of their own, which only its owner can check.
             self.check_fits(row, len(row.said) + (1 if watch else max_tokens))
 
-        def work() -> list[Tokens]:
+        def work(budget: int) -> list[Tokens]:
             said = [row.said for row in rows]
 
             def go_on(index: int, token: int) -> bool:
-                said[index] += () if token in stops else (token,)
-                return watch is None or watch(index, said[index], token in stops)
+                said[index] += () if token in self.stops else (token,)
+                return watch is None or watch(index, said[index], token in self.stops)
 
-            return self.runner.decode(rows, max_tokens, self.stops, go_on if watch else None, self.token_budget)
+            return self.runner.decode(rows, max_tokens, self.stops, go_on, budget)
 
-        for row, new in zip(rows, self._shrinking(work), strict=True):
-            cut_off = new[-1] not in stops
+        answers = []
+        for row, new in zip(rows, self.within_memory(work), strict=True):
+            cut_off = new[-1] not in self.stops
             said = row.said + (new if cut_off else new[:-1])
             answers.append(Decoded(self.chat.tokenizer.decode(said, skip_special_tokens=True).strip(), said, cut_off))
         return answers
 
     @torch.no_grad()
-    def look(self, view: View) -> Prefix:
-        """Runs the model on the pictures, whatever is kept."""
-        check_tokens(self.context, len(view.pictures) * self.family.least_tokens)  # before their pixels are made
-        inputs, before_query = self.chat.start(view)
-        check_tokens(self.context, inputs["input_ids"].shape[1])
+    def attention_map(self, row: Row, layers: Collection[int], size: Size) -> Tensor:
+        """How much the last prompt token draws on each cell of a single picture, over all heads and `layers`."""
+        if not (self.is_fast and self.family.knows_layout):
+            raise UserError("attention maps need the fast engine and the layout of the model's visual tokens")
+        tree, drawn = Tree(row.prefix, skip_layers=False), []
+
+        def watch(
+            layer: int, query: Tensor, key: Tensor, _: Tensor, mask: Tensor, scale: float, terms: AttentionTerms | None
+        ) -> None:
+            bias = mask[0] if terms is None else mask[0] + terms[0]
+            by_head = attention_weights(query[:, :, -1:], key, bias[:, -1:], scale)[:, 0]
+            if terms is not None and len(terms) > 1:  # a head also draws on what it blends in, with either sign
+                by_head += terms[1, :, -1]
+            if layer in layers:
+                drawn.append(by_head.abs().mean(0))
+
+        list(tree.run(self.decoder, tree.add(row.branch(self.chat))[-1:], watch))
+        visual = (row.prefix.tokens == self.model.config.image_token_id).nonzero()[:, 0]
+        height, width = self.family.token_grid(self.chat.processor, len(visual), size)
+        return torch.stack(drawn).mean(0)[visual[-height * width :]].reshape(height, width).cpu()
+
+    def within_memory(self, work: Callable[[int], T], budget: int | None = None) -> T:
+        """Each time that memory runs out, drops the kept looks and halves the budget. The next call starts anew."""
+        budget = budget or self.token_budget
         while True:
             try:
-                return self.runner.look(on_device(inputs, self.model), before_query, view.marked)
+                with without_cudnn(self.model.device):
+                    return work(budget)
             except torch.OutOfMemoryError:
-                if not self._recent.halve():
+                if budget == 1 and not self._recent:
                     raise
+                self._recent.clear()
+                budget = max(1, budget // 2)
 
-    def _stored(self, store: PrefixStore, view_key: str, view: View) -> Prefix:
-        settings = self.settings
-        made_by = [PREFIX_FORMAT, settings.id, settings.revision, str(self.model.dtype), settings.max_pixels]
-        key = digest([*made_by, transformers.__version__, view_key])
-        if stored := store.get(key):
+    def _stored_look(self, view_key: str, view: View) -> Prefix:
+        if self.store is None:
+            return self.look(view)
+        settings, code = self.settings, [code_digest("csteer.models.fast"), transformers.__version__]
+        key = digest([code, settings.id, settings.revision, str(self.model.dtype), settings.max_pixels, view_key])
+        if stored := self.store.get(key):
             return Prefix.from_bytes(stored)
         prefix = self.look(view)
-        store.set(key, prefix.to_bytes())
+        self.store.set(key, prefix.to_bytes())
         return prefix
 
-    def _covered(self, prefix: Prefix, view: View) -> Prefix:
-        """The same object where its regions are the view's already, because rows share a prefix by identity."""
-        if view.areas == (prefix.covers.areas if prefix.covers else ()):
-            return prefix
-        return replace(prefix, covers=self.chat.covers(view, prefix.tokens.tolist()) if view.areas else None)
+    def _regions(self, view: View, prefix: Prefix | None = None) -> Regions:
+        prefix = prefix or self.prefill(view)
+        layout = Layout(self.chat, view, prefix.tokens.tolist())
+        return Regions(layout, prefix.features, self.family.connector(self.model), self._regions)
 
-    def _shrinking(self, work: Callable[[], T]) -> T:
-        """Halves the token budget and the kept prefixes, for good, each time that the device runs out of memory."""
-        while True:
-            try:
-                return work()
-            except torch.OutOfMemoryError:
-                if not self._recent.halve() and self.token_budget == 1:
-                    raise
-                self.token_budget = max(1, self.token_budget // 2)
+
+def view_digest(view: View) -> str:
+    layout = ([picture.size for picture in view.pictures], view.frames, view.times, view.cites_frames)
+    hashed = hashlib.sha256((repr(layout) + view.opening).encode())
+    for picture in view.pictures:
+        hashed.update(picture.tobytes())
+    return hashed.hexdigest()

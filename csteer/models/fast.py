@@ -1,126 +1,135 @@
 """The fast engine: calls the decoder's blocks itself, on trees of rows that share one copy of a picture's keys."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
 from csteer.models import attention
+from csteer.models.branch import Branch
 from csteer.models.chat import Chat
-from csteer.models.decoding import LANE_ROWS, Lane, Sampling, decode_lanes
-from csteer.models.prefix import Prefix, cache_argument
-from csteer.models.rows import KEYS_PER_TOKEN, GoOn, Row, Tokens, branch_of, by_prefix
-from csteer.models.steering import MarkerGate
-from csteer.models.tree import Branch, Tree
+from csteer.models.decoding import LANE_ROWS, decode_lanes
+from csteer.models.region_tokens import features_of
+from csteer.models.rows import KEYS_PER_TOKEN, GoOn, Meanwhile, Prefix, Row, Tokens, by_look, cache_argument
+from csteer.models.tree import Tree
 
 LOGIT_ROWS = 512  # at a time: a row is as long as the vocabulary
+T = TypeVar("T")
 
 
 class Fast:
-    def __init__(self, model: Any, chat: Chat, gate: MarkerGate) -> None:
+    def __init__(self, model: Any, chat: Chat) -> None:
         model.set_attn_implementation({"text_config": attention.NAME})
-        self._model, self._decoder, self._chat, self._gate = model, model.get_decoder(), chat, gate
-        self._branch = partial(branch_of, chat=chat, gate=gate)
+        self._model, self._decoder, self._chat = model, model.get_decoder(), chat
 
-    def look(self, inputs: dict[str, Any], before_query: str, marked: bool) -> Prefix:
+    def look(self, inputs: dict[str, Any], before_query: str) -> Prefix:
         """Runs the model's own forward pass, so all that a family does with a picture is in the keys and values."""
         model = self._model
         positions = self._chat.family.positions(model, inputs)
         cache: Any = DynamicCache(config=model.config.text_config)
-        model.model(**inputs, position_ids=positions, use_cache=True, **cache_argument(model.model, cache))
+        caching = {"use_cache": True, **cache_argument(model.model, cache)}
+        features = features_of(model, self._chat, inputs, position_ids=positions, **caching)
         keys = torch.cat([layer.keys for layer in cache.layers]).contiguous()
         values = torch.cat([layer.values for layer in cache.layers]).contiguous()
         tokens = inputs["input_ids"][0].contiguous()
-        return Prefix(keys, values, tokens, int(positions[..., -1].max()) + 1, before_query, marked)
+        return Prefix(keys, values, tokens, features, int(positions[..., -1].max()) + 1, before_query)
 
     def capture(self, rows: Sequence[Row], answers: Sequence[Tokens], position: int, budget: int) -> Tensor:
+        def add(tree: Tree, index: int) -> int:
+            return tree.add(rows[index].branch(self._chat).extend(answers[index]))[position]
+
         states: dict[int, Tensor] = {}
-        for tree, members in _trees(rows, list(map(self._branch, rows, answers)), budget):
-            read = [nodes[position] for nodes in members.values()]
-            states.update(zip(members, torch.stack(list(tree.run(self._decoder, read)), dim=1).float(), strict=True))
+        for tree, read in _trees(rows, add, budget):
+            by_layer = list(tree.run(self._decoder, list(read.values())))
+            states.update(zip(read, torch.stack(by_layer, dim=1).float(), strict=True))
         return torch.stack([states[index] for index in range(len(rows))])
 
-    def score(self, rows: Sequence[Row], answers: Sequence[Tokens], budget: int) -> Tensor:
-        branches = [self._branch(row, tokens[:-1]) for row, tokens in zip(rows, answers, strict=True)]
-        head, scores = self._model.get_output_embeddings(), {}
-        for tree, members in _trees(rows, branches, budget):
-            before = [node for index, nodes in members.items() for node in nodes[-len(answers[index]) :]]
-            read = {node: place for place, node in enumerate(dict.fromkeys(before))}
-            *_, hidden = tree.run(self._decoder, list(read))
-            pulls = {
-                read[nodes[position]]: tree.label_pull(pointing, nodes, head.out_features)
-                for index, nodes in members.items()
-                if (pointing := branches[index].pointing)
-                for position in pointing.pulled
-            }
-            targets = [token for index in members for token in answers[index]]
-            picked = self._log_probs(hidden, pulls, [read[node] for node in before], targets)
-            for index, part in zip(members, picked.split([len(answers[index]) for index in members]), strict=True):
-                scores[index] = part.mean()
-        return torch.stack([scores[index] for index in range(len(rows))])
+    def score(
+        self, rows: Sequence[Row], answers: Sequence[Sequence[Tokens]], budget: int, meanwhile: Meanwhile
+    ) -> list[Tensor]:
+        def add(tree: Tree, index: int) -> tuple[list[int], dict[int, Branch]]:
+            """The node before each token of each answer, and those of them whose logits are pulled."""
+            branch = rows[index].branch(self._chat)
+            end, before, pulled = tree.add(branch)[-1], [], dict[int, Branch]()
+            for answer in answers[index]:
+                before.append(end)
+                if len(answer) > 1:
+                    fork = branch.fork().extend(answer[:-1])
+                    nodes = tree.extend(end, fork)
+                    before += nodes
+                    pulled |= {nodes[position]: branch for position in fork.pulled}
+            return before, pulled
 
-    def decode(self, rows: Sequence[Row], steps: int, stops: Tensor, go_on: GoOn | None, budget: int) -> list[Tokens]:
-        branches, tokens = [self._branch(row, row.said) for row in rows], dict[int, Tokens]()
-        samplings = [Sampling(row.seed, row.temperature or 0.0, row.said) for row in rows]
+        scores: dict[int, Tensor] = {}
+        for tree, members in _trees(rows, add, budget):
+            # Rows that share a node may differ in its pull.
+            reads = [(node, pulled.get(node)) for before, pulled in members.values() for node in before]
+            place_of = {read: place for place, read in enumerate(dict.fromkeys(reads))}
+            for hidden in tree.run(self._decoder, [node for node, _ in place_of]):  # noqa: B007
+                meanwhile()
+            every = [answer for index in members for answer in answers[index]]
+            targets = torch.tensor([token for answer in every for token in answer])
+            places = torch.tensor([place_of[read] for read in reads])
+            picked = self._log_probs(hidden, [branch for _, branch in place_of], places, targets)
+            lengths = torch.tensor([len(answer) for answer in every], device=picked.device)
+            means = picked.new_zeros(len(every)).index_add(0, torch.repeat_interleave(lengths), picked) / lengths
+            scores.update(zip(members, means.split([len(answers[index]) for index in members]), strict=True))
+        return [scores[index] for index in range(len(rows))]
+
+    def decode(self, rows: Sequence[Row], steps: int, stops: Sequence[int], go_on: GoOn, budget: int) -> list[Tokens]:
+        branches, tokens = [row.branch(self._chat).extend(row.said) for row in rows], dict[int, Tokens]()
         for batch in _lanes(rows, branches, steps, budget):
-            lanes = [Lane(rows[on[0]].prefix, [branches[i] for i in on], [samplings[i] for i in on]) for on in batch]
+            lanes = [[(rows[index], branches[index]) for index in lane] for lane in batch]
             indices = [index for lane in batch for index in lane]
-            told = partial(_by_row_number, go_on, indices) if go_on else None
-            decoded = decode_lanes(self._model, lanes, self._gate, stops, steps, told)
+            decoded = decode_lanes(self._model, lanes, stops, steps, partial(_by_row_number, go_on, indices))
             tokens.update(zip(indices, map(tuple, decoded), strict=True))
         return [tokens[index] for index in range(len(rows))]
 
-    def _log_probs(self, hidden: Tensor, pulls: dict[int, Tensor], places: list[int], targets: list[int]) -> Tensor:
+    def _log_probs(self, hidden: Tensor, pulled: Sequence[Branch | None], places: Tensor, targets: Tensor) -> Tensor:
         """Of each target, after the state at its place."""
-        wanted = defaultdict(list)
-        for number, place in enumerate(places):
-            wanted[place // LOGIT_ROWS].append(number)
         picked = hidden.new_zeros(len(places), dtype=torch.float32)
-        for part, numbers in wanted.items():
-            start = part * LOGIT_ROWS
+        for start in range(0, len(hidden), LOGIT_ROWS):
             logits = self._model.get_output_embeddings()(self._decoder.norm(hidden[start : start + LOGIT_ROWS])).float()
-            if own := {place - start: pull for place, pull in pulls.items() if place // LOGIT_ROWS == part}:
-                logits = logits.index_add(
-                    0, torch.tensor(list(own), device=logits.device), torch.stack([*own.values()])
-                )
-            picked[numbers] = logits.log_softmax(-1)[
-                [places[n] - start for n in numbers], [targets[n] for n in numbers]
-            ]
+            for place, branch in enumerate(pulled[start : start + LOGIT_ROWS]):
+                if branch:
+                    logits[place] += branch.label_pull(logits.shape[1])
+            is_here = (start <= places) & (places < start + LOGIT_ROWS)
+            picked[is_here] = logits.log_softmax(-1)[places[is_here] - start, targets[is_here]]
         return picked
 
 
-def _trees(rows: Sequence[Row], branches: Sequence[Branch], budget: int) -> Iterator[tuple[Tree, dict[int, list[int]]]]:
-    """Trees of about the token budget, each with its rows' nodes by row number."""
-    for prefix, indices in by_prefix(rows).items():
-        tree, members = Tree(prefix), dict[int, list[int]]()
+def _trees(rows: Sequence[Row], add: Callable[[Tree, int], T], budget: int) -> Iterator[tuple[Tree, dict[int, T]]]:
+    """Trees of about the token budget, each with what `add` gave for its rows. No row is cut, so none is read twice."""
+    for indices in by_look(rows):
+        prefix = rows[indices[0]].prefix
+        tree, members = Tree(prefix), dict[int, T]()
         for index in indices:
             if len(tree) >= budget:
                 yield tree, members
                 tree, members = Tree(prefix), {}
-            members[index] = tree.add(branches[index])
+            members[index] = add(tree, index)
         yield tree, members
 
 
 def _lanes(rows: Sequence[Row], branches: Sequence[Branch], steps: int, budget: int) -> Iterator[list[list[int]]]:
-    """Batches of lanes, as row numbers."""
-    most_keys = KEYS_PER_TOKEN * budget
-    batch: list[list[int]] = []
-    keys = 0
-    for prefix, indices in by_prefix(rows).items():
+    """Batches of lanes, as row numbers. Every lane of a batch is given room for the longest."""
+    most_keys, lanes = KEYS_PER_TOKEN * budget, []
+    for indices in by_look(rows):
         longest = max(len(branches[index].tokens) for index in indices)
         width = max(1, min(LANE_ROWS, budget // 32, most_keys // longest))
-        for start in range(0, len(indices), width):
-            lane = indices[start : start + width]
-            needed = len(prefix.tokens) + longest + len(lane) * steps
-            if batch and keys + needed > most_keys:
-                yield batch
-                batch, keys = [], 0
-            batch.append(lane)
-            keys += needed
+        for lane in (indices[start : start + width] for start in range(0, len(indices), width)):
+            prompts = len(rows[lane[0]].prefix.tokens) + sum(len(branches[index].tokens) for index in lane)
+            lanes.append((prompts, lane))
+    batch: list[list[int]] = []
+    for prompts, lane in sorted(lanes):
+        widest = max(map(len, [*batch, lane]))
+        if batch and (len(batch) + 1) * (prompts + widest * steps) > most_keys:
+            yield batch
+            batch = []
+        batch.append(lane)
     if batch:
         yield batch
 

@@ -15,12 +15,11 @@ from torch.utils._pytree import tree_leaves
 from transformers import DynamicCache, GenerationConfig
 
 from csteer.errors import UserError
+from csteer.models.branch import Branch
 from csteer.models.chat import Chat, is_by_token
-from csteer.models.decoding import GREEDY_BELOW, gumbel_windows, window_draws
-from csteer.models.hooked import Hooks, RowSteering
-from csteer.models.prefix import Prefix, cache_argument
-from csteer.models.rows import KEYS_PER_TOKEN, GoOn, Row, Tokens
-from csteer.models.steering import MarkerGate
+from csteer.models.decoding import Sampler
+from csteer.models.hooked import Hooks
+from csteer.models.rows import KEYS_PER_TOKEN, GoOn, Meanwhile, Prefix, Row, Tokens, cache_argument
 
 NO_POINTING = "the design `pointed` needs the fast engine, which cannot run this model; set vectorize.design to fitted"
 
@@ -41,14 +40,14 @@ class PlainPrefix(Prefix):
 class Plain:
     """With `shares`, a batch's rows continue copies of one picture's cache. Without, each row looks for itself."""
 
-    def __init__(self, model: Any, chat: Chat, gate: MarkerGate, shares: bool) -> None:
+    def __init__(self, model: Any, chat: Chat, shares: bool) -> None:
         # A checkpoint's own penalties and sampling would apply on this engine alone.
         model.generation_config = GenerationConfig(use_cache=True)
-        self._model, self._chat, self._gate, self._shares = model, chat, gate, shares
+        self._model, self._chat, self._shares = model, chat, shares
         self._with_offsets = [module for module in model.modules() if hasattr(module, "rope_deltas")]
         self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
 
-    def look(self, inputs: dict[str, Any], before_query: str, marked: bool) -> Prefix:
+    def look(self, inputs: dict[str, Any], before_query: str) -> Prefix:
         cache, tokens = None, inputs["input_ids"][0]
         for module in self._with_offsets:
             module.rope_deltas = None
@@ -58,7 +57,7 @@ class Plain:
             inputs = {name: value for name, value in inputs.items() if is_by_token(name) and "type" not in name}
         offsets, none = {module: module.rope_deltas for module in self._with_offsets}, torch.empty(0)
         return PlainPrefix(
-            none, none, tokens, len(tokens), before_query, marked, inputs=inputs, cache=cache, offsets=offsets
+            none, none, tokens, none, len(tokens), before_query, inputs=inputs, cache=cache, offsets=offsets
         )
 
     def capture(self, rows: Sequence[Row], answers: Sequence[Tokens], position: int, budget: int) -> Tensor:
@@ -69,35 +68,39 @@ class Plain:
             for place, (index, column) in enumerate(columns.items()):
                 states[index].append(hidden[place, column].to("cpu", torch.float32, copy=True))
 
-        for batch in self._batches([row.prefix for row in rows], rows, texts, budget):
+        for batch in self._batches([id(row.prefix.keys) for row in rows], rows, texts, budget):
             width = max(len(texts[index]) for index in batch)
             columns = {index: position % len(texts[index]) - width for index in batch}
             self._forward([rows[i] for i in batch], [answers[i] for i in batch], 1, partial(keep, columns))
         return torch.stack([torch.stack(states[index]) for index in range(len(rows))])
 
-    def score(self, rows: Sequence[Row], answers: Sequence[Tokens], budget: int) -> Tensor:
+    def score(
+        self, rows: Sequence[Row], answers: Sequence[Sequence[Tokens]], budget: int, meanwhile: Meanwhile
+    ) -> list[Tensor]:
         passes = defaultdict(list)  # answers that differ only in their last token share one
-        for index, (row, answer) in enumerate(zip(rows, answers, strict=True)):
-            passes[row, answer[:-1]].append(index)
+        for row, own in zip(rows, answers, strict=True):
+            for answer in own:
+                passes[row, answer[:-1]].append(answer)
         asked, begun = zip(*passes, strict=True)
         texts, scores = list(map(self._text, asked, begun)), {}
-        for batch in self._batches([row.prefix for row in asked], asked, texts, budget):
+        for batch in self._batches([id(row.prefix.keys) for row in asked], asked, texts, budget):
             width = max(len(texts[n]) for n in batch)
             kept = width + 1 - min(len(texts[n]) - len(begun[n]) for n in batch)
             logits = self._forward([asked[n] for n in batch], [begun[n] for n in batch], kept)
-            for own, n in zip(logits, batch, strict=True):
-                end = len(own) - width + len(texts[n])
-                log_probs = own[end - len(begun[n]) - 1 : end].float().log_softmax(-1)
-                for index in passes[asked[n], begun[n]]:
-                    scores[index] = log_probs[range(len(log_probs)), answers[index]].mean()
-        return torch.stack([scores[index] for index in range(len(rows))]).to(self._model.device)
+            for of_row, n in zip(logits, batch, strict=True):
+                end = len(of_row) - width + len(texts[n])
+                log_probs = of_row[end - len(begun[n]) - 1 : end].float().log_softmax(-1)
+                for answer in passes[asked[n], begun[n]]:
+                    scores[asked[n], answer] = log_probs[range(len(answer)), answer].mean().to(self._model.device)
+            meanwhile()
+        return [torch.stack([scores[row, answer] for answer in own]) for row, own in zip(rows, answers, strict=True)]
 
-    def decode(self, rows: Sequence[Row], steps: int, stops: Tensor, go_on: GoOn | None, budget: int) -> list[Tokens]:
+    def decode(self, rows: Sequence[Row], steps: int, stops: Sequence[int], go_on: GoOn, budget: int) -> list[Tokens]:
         texts, tokens = [self._text(row, row.said) for row in rows], dict[int, Tokens]()
         # Padding between a picture and a query would enter a window or a recurrent state, so a batch has one length.
-        alike = [(row.prefix, len(text)) for row, text in zip(rows, texts, strict=True)]
+        alike = [(id(row.prefix.keys), len(text)) for row, text in zip(rows, texts, strict=True)]
         for batch in self._batches(alike, rows, texts, budget, steps):
-            tokens |= self._generate({index: rows[index] for index in batch}, steps, stops.tolist(), go_on)
+            tokens |= self._generate({index: rows[index] for index in batch}, steps, stops, go_on)
         return [tokens[index] for index in range(len(rows))]
 
     def _forward(self, rows: Sequence[Row], answers: Sequence[Tokens], kept: int, watch: Any = None) -> Tensor:
@@ -108,43 +111,38 @@ class Plain:
         if cache is not None:
             inputs["input_ids"] = inputs["input_ids"][:, -width:]
             inputs.pop("attention_mask", None)  # some models would count positions over the whole of it
-        with Hooks(self._model).attached(pointing=False) as hooks, ExitStack() as stack:
+        with Hooks(self._model).attached(uses_regions=False) as hooks, ExitStack() as stack:
             for block in self._model.get_decoder().layers if watch else ():
                 stack.enter_context(block.register_forward_hook(watch))
-            stack.enter_context(hooks.passing(list(map(self._steering, rows, answers)), self._first(rows[0].prefix)))
+            stack.enter_context(hooks.passing(list(map(self._branch, rows, answers)), self._first(rows[0].prefix)))
             stack.enter_context(_keeping_gradients_of(cache))
             caching = {"use_cache": cache is not None, **cache_argument(self._model, cache)}
             return self._model(**inputs, **caching, **self._keeping(kept)).logits
 
-    def _generate(self, rows: dict[int, Row], steps: int, stops: list[int], go_on: GoOn | None) -> dict[int, Tokens]:
+    def _generate(self, rows: dict[int, Row], steps: int, stops: Sequence[int], go_on: GoOn) -> dict[int, Tokens]:
         prefix, texts = next(iter(rows.values())).prefix, [self._text(row, row.said) for row in rows.values()]
         inputs, cache = self._inputs(prefix, texts)
-        steerings = [self._steering(row, row.said) for row in rows.values()]
-        windows = [window_draws(row.seed, len(row.said) + steps)[len(row.said) :] for row in rows.values()]
+        branches = [self._branch(row, row.said) for row in rows.values()]
+        samplers = [Sampler(row, steps) for row in rows.values()]
         tokens, going = {index: list[int]() for index in rows}, set(rows)
 
         def sample(so_far: Tensor, logits: Tensor) -> Tensor:
-            step, logits = so_far.shape[1] - inputs["input_ids"].shape[1], logits.clone()
-            for place, row in enumerate(rows.values()):
-                if row.temperature and row.temperature >= GREEDY_BELOW:
-                    noise = gumbel_windows(logits.shape[1], logits.device)[windows[place][step]]
-                    logits[place] = noise + logits[place] / row.temperature
-            return logits
+            step = so_far.shape[1] - inputs["input_ids"].shape[1]
+            return torch.stack([sampler.perturbed(own, step) for sampler, own in zip(samplers, logits, strict=True)])
 
         def follow(so_far: Tensor, *_: Any, **__: Any) -> Tensor:
-            for index, steering, token in zip(rows, steerings, so_far[:, -1].tolist(), strict=True):
-                if steering:
-                    steering.extend([token])
+            for index, branch, token in zip(rows, branches, so_far[:, -1].tolist(), strict=True):
+                branch.extend([token])
                 if index in going:
                     tokens[index].append(token)
-                    if (go_on and not go_on(index, token)) or token in stops:
+                    if not go_on(index, token) or token in stops:
                         going.remove(index)
             this_pass.close()
-            this_pass.enter_context(hooks.passing(steerings, so_far.shape[1] - 1 - len(prefix.tokens)))
+            this_pass.enter_context(hooks.passing(branches, so_far.shape[1] - 1 - len(prefix.tokens)))
             return torch.full((len(rows),), not going, device=so_far.device)
 
-        with Hooks(self._model).attached(pointing=False) as hooks, ExitStack() as this_pass:
-            this_pass.enter_context(hooks.passing(steerings, self._first(prefix)))
+        with Hooks(self._model).attached(uses_regions=False) as hooks, ExitStack() as this_pass:
+            this_pass.enter_context(hooks.passing(branches, self._first(prefix)))
             caching = cache_argument(self._model, cache)
             self._model.generate(
                 **inputs, **caching, max_new_tokens=steps, logits_processor=[sample], stopping_criteria=[follow]
@@ -178,16 +176,10 @@ class Plain:
         """The tokens after the picture."""
         return self._chat.prompt(row.prefix.before_query, row.query).tokens + answer
 
-    def _steering(self, row: Row, answer: Tokens) -> RowSteering | None:
-        """Its positions count from the end of the picture."""
-        if not (row.steering and row.is_steered):
-            return None
-        if row.steering.pointing:
+    def _branch(self, row: Row, answer: Tokens) -> Branch:
+        if row.steering and (row.steering.pointing or row.steering.region_tokens):
             raise UserError(NO_POINTING)
-        prompt = self._chat.prompt(row.prefix.before_query, row.query)
-        steering = RowSteering(row.steering, prompt, None, self._chat.tokenizer, self._gate)
-        steering.extend(answer)
-        return steering
+        return row.branch(self._chat).extend(answer)
 
     def _first(self, prefix: Prefix) -> int:
         """The position at which a row's first pass starts."""

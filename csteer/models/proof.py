@@ -15,19 +15,16 @@ from torch import Tensor
 from transformers import DynamicCache, DynamicLayer
 
 from csteer.errors import UserError
-from csteer.files import digest, write_atomically
+from csteer.files import code_digest, digest, write_atomically
 from csteer.models.chat import Chat, refuse_thinking
 from csteer.models.families.family import Family
 from csteer.models.fast import Fast
 from csteer.models.plain import Plain, continued
-from csteer.models.prefix import on_device
 from csteer.models.query import Query
-from csteer.models.rows import Row, Runner
+from csteer.models.rows import Row, Runner, on_device
 from csteer.models.settings import ModelSettings
-from csteer.models.steering import MarkerGate
 from csteer.pictures.view import View
 
-PROOF_VERSION = 1  # raise it when an engine changes how it calls the model
 PROOFS = Path(HF_ASSETS_CACHE, "csteer", "proofs")
 QUESTION, ANSWER = "Is [1] darker than [2]?", "Yes, it is."
 # The error allowed, as a share of the logits' spread. Rounding alone gives SmolVLM-256M 1e-6, and 0.04 in bfloat16.
@@ -47,19 +44,19 @@ def why_not_fast(config: Any, family: Family, is_spread: bool) -> str | None:
     return None if family.has_fast_engine else f"the fast one does not know models of type {config.model_type}"
 
 
-def proven_runner(model: Any, chat: Chat, gate: MarkerGate, settings: ModelSettings) -> tuple[Runner, str]:
+def proven_runner(model: Any, chat: Chat, settings: ModelSettings) -> tuple[Runner, str]:
     """With words for which it is, and why. A pass is remembered, since it costs two looks."""
     is_spread = len(set(getattr(model, "hf_device_map", {}).values())) > 1
     why = why_not_fast(model.config, chat.family, is_spread)
     usual_attention = model.config.get_text_config()._attn_implementation
     ways: dict[str, Callable[[], Runner]] = {
-        "fast": partial(Fast, model, chat, gate),
-        "plain": partial(Plain, model, chat, gate, shares=True),
-        "plain, with a look for every row": partial(Plain, model, chat, gate, shares=False),
+        "fast": partial(Fast, model, chat),
+        "plain": partial(Plain, model, chat, shares=True),
+        "plain, with a look for every row": partial(Plain, model, chat, shares=False),
     }
     if why:
         del ways["fast"]
-    versions = [PROOF_VERSION, torch.__version__, transformers.__version__]
+    versions = [code_digest(__name__), torch.__version__, transformers.__version__]
     memo = PROOFS / digest([*versions, settings.revision, str(model.dtype), model.device.type, why])
     with suppress(OSError, ValueError, KeyError):
         name, why = json.loads(memo.read_bytes())
@@ -126,9 +123,9 @@ class _Trial:
     def _error_of(self, runner: Runner) -> float:
         """Scores the answer, and decodes it by dictation."""
         inputs, before = self._chat.start(self._view)
-        row = Row(runner.look(on_device(inputs, self._model), before, False), Query(QUESTION))
+        row = Row(runner.look(on_device(inputs, self._model), before), Query(QUESTION))
         heads: list[Tensor] = []
-        score = float(runner.score([row], [self._answer], _BUDGET))
+        score = float(runner.score([row], [[self._answer]], _BUDGET, lambda: None)[0])
 
         def dictate(_: Any, __: Any, logits: Tensor) -> Tensor:
             token = self._answer[len(heads)]
@@ -136,7 +133,7 @@ class _Trial:
             return torch.zeros_like(logits).index_fill(-1, torch.tensor(token, device=logits.device), 1)
 
         with self._model.get_output_embeddings().register_forward_hook(dictate):
-            runner.decode([row], len(self._answer), row.prefix.tokens[:0], None, _BUDGET)
+            runner.decode([row], len(self._answer), (), lambda *_: True, _BUDGET)
         # The median, because in half precision one token may go to another expert.
         by_token = (torch.stack(heads) - self._heads).std(-1) / self._heads.std(-1)
         return float(torch.tensor([by_token.median(), abs(score - self._score) / self._spread]).max())

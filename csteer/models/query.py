@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from csteer.errors import UserError
 from csteer.items.markers import Span, marker_spans
 from csteer.prompts import Prompts
 
@@ -62,10 +61,10 @@ def make_query(
 ) -> Query:
     """The `text` style adds no instruction: the small models that need it echo one instead of answering."""
     asked, after = question, ""
-    if style == "letter" and choices:
+    if _are_lettered(choices, style):
         listed = (f"{letter}. {choice}" for letter, choice in zip(choice_answers(choices, style), choices, strict=True))
         asked, after = "\n".join([question, *listed]), "\n" + prompts["ask-letter"]
-    elif style == "letter" and marker_spans(question):
+    elif style == "letter" and not choices and marker_spans(question):
         after = "\n" + prompts["ask-open"]
     before = f"{reminder}\n" if reminder else ""
     return Query(before + asked + after, tuple(marker_spans(asked, len(before))))
@@ -73,8 +72,9 @@ def make_query(
 
 def choice_answers(choices: tuple[str, ...], style: ChoiceStyle) -> tuple[str, ...]:
     """What the model would have to say to pick each choice."""
-    if style == "text":
-        return choices
-    if len(choices) > len(ascii_uppercase):
-        raise UserError(f"{len(choices)} choices cannot be lettered; give at most 26, or set model.choices to text")
-    return tuple(ascii_uppercase[: len(choices)])
+    return tuple(ascii_uppercase[: len(choices)]) if _are_lettered(choices, style) else choices
+
+
+def _are_lettered(choices: tuple[str, ...], style: ChoiceStyle) -> bool:
+    """More choices than letters are scored as text."""
+    return style == "letter" and 0 < len(choices) <= len(ascii_uppercase)

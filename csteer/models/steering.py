@@ -1,102 +1,140 @@
-"""Which tokens a Plan touches."""
+"""A Plan's edits as objects, and what they do to the tokens of one pass. Every engine steers through `Pass`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from csteer.items.markers import Span
-from csteer.plan import Edit, Plan, Site, check_layers
-from csteer.weights import Weights
+from csteer.models.attention import AttentionTerms
+from csteer.models.pointing import NO_AIM, NOWHERE, Aim, Pointing, targets_of
+from csteer.models.region_tokens import Regions, RegionTokens
+from csteer.plan import Plan, Site, check_layers
+from csteer.weights import EditConfig, Weights
 
-MARKER_TOKENS = 8  # an answer's gate stays open this long after a "[" that no "]" follows
+
+class Addition(NamedTuple):
+    """The plainest edit: a vector that is added to a block's output."""
+
+    layer: int
+    shift: Tensor
 
 
-@dataclass(frozen=True, eq=False)
 class Steering:
-    vectors: Tensor  # [layers, hidden], float32
-    plan: Plan
-    gains: Tensor | None = None  # [layers, slots, heads], float32; for an edit at `attention`
+    """Rows share work only where their Steerings share their `tensors`."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], plan: Plan, config: EditConfig = EditConfig()) -> None:
+        check_layers((edit.layer for edit in plan), len(tensors["vectors"]), "the Plan")
+        self.tensors, self.plan, self.config = tensors, plan, config
+        self.sites = {edit.site for edit in plan}
+        self.additions: dict[Site, list[Addition]] = defaultdict(list)
+        self.pointing: Pointing | None = None
+        for edit in plan:
+            if edit.site == "attention":
+                gains = tensors["gains"]
+                is_applied = torch.arange(len(gains), device=gains.device) >= edit.layer
+                self.pointing = Pointing(edit.strength * is_applied[:, None, None] * gains, config.slots)
+            else:
+                vectors = tensors.get(f"vectors.{edit.site}", tensors["vectors"])
+                self.additions[edit.site].append(Addition(edit.layer, edit.strength * vectors[edit.layer]))
+        self.region_tokens = RegionTokens(tensors, config) if plan and config.region_tokens != "none" else None
+        # A vector is added after its block, pointing acts within it, and region tokens come before the first.
+        layers = [edit.layer - 1 if edit.site == "attention" else edit.layer for edit in plan]
+        self.acts_after = -1 if self.region_tokens else min(layers, default=-1)
+        self.signature = cache(self._signature)
 
     @classmethod
     def of(cls, weights: Weights, plan: Plan, device: torch.device) -> "Steering":
-        gains = None if weights.gains is None else torch.tensor(weights.gains, device=device)
-        return cls(torch.tensor(weights.vectors, device=device), plan, gains)
+        tensors = {name: torch.tensor(array, device=device) for name, array in weights.tensors.items()}
+        return cls(tensors, plan, weights.config)
 
-    def __post_init__(self) -> None:
-        check_layers((edit.layer for edit in self.plan), len(self.vectors), "the Plan")
+    def with_plan(self, plan: Plan) -> "Steering":
+        return Steering(self.tensors, plan, self.config)
 
-    def shift(self, edit: Edit) -> Tensor:
-        return edit.strength * self.vectors[edit.layer]
-
-    @cached_property
-    def additions(self) -> Plan:
-        """The edits that add a vector."""
-        return tuple(edit for edit in self.plan if edit.site != "attention")
-
-    @cached_property
-    def pointing(self) -> Edit | None:
-        return next((edit for edit in self.plan if edit.site == "attention"), None)
-
-    def applied_gains(self) -> Tensor:
-        assert self.pointing and self.gains is not None
-        is_applied = torch.arange(len(self.gains), device=self.gains.device) >= self.pointing.layer
-        return self.pointing.strength * is_applied[:, None, None] * self.gains
+    def _signature(self, sites: tuple[Site, ...]) -> Hashable:
+        """Equal for Steerings that do the same at these sites."""
+        return id(self.tensors), frozenset(enumerate(edit for edit in self.plan if edit.site in sites))
 
 
-def tokens_in_spans(offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
-    """The tokens whose characters overlap any span, however the tokenizer merged them."""
-    return [i for i, (start, end) in enumerate(offsets) if any(start < stop and first < end for first, stop in spans)]
+class Token(NamedTuple):
+    """A token, with all that steering does to it."""
+
+    id: int
+    steering: Steering | None = None  # None where it does nothing
+    sites: tuple[Site, ...] = ()
+    regions: Regions | None = None  # only where it points, or is a region token
+    aim: Aim = NO_AIM
+    holds: int = NOWHERE  # a region token's region, by its place among the labels
+    slot: int = 0  # which of that region's tokens it is
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for tokens that have the same state after the same tokens."""
+        return self.id, self.steering and self.steering.signature(self.sites), *self[3:]
 
 
-class MarkerGate:
-    """Follows markers through an answer, by table look-up, so decoding needs no trip to the host."""
-
-    def __init__(self, tokenizer: Any, vocabulary: int, device: torch.device) -> None:
-        pieces = [piece or "" for piece in tokenizer.convert_ids_to_tokens(range(min(vocabulary, len(tokenizer))))]
-        pieces += [""] * (vocabulary - len(pieces))
-        table = torch.tensor([["[" in piece, "]" in piece, piece.rfind("[") > piece.rfind("]")] for piece in pieces])
-        self._tables = {copy.device: copy for copy in (table, table.to(device))}
-
-    def step(self, tokens: Tensor, remaining: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether each row's token is in a marker, and how many more tokens its gate may stay open."""
-        opens, closes, left_open = self._tables[tokens.device][tokens].unbind(-1)
-        inside = opens | (remaining > 0)
-        remaining = torch.where(closes, 0, (remaining - 1).clamp(min=0))
-        return inside, torch.where(left_open, MARKER_TOKENS, remaining)
-
-    def remaining_after(self, answer: Sequence[int]) -> int:
-        """Where decoding this answer would leave the gate. Earlier tokens than these cannot hold it open."""
-        remaining = torch.tensor(0)
-        for token in answer[-MARKER_TOKENS:]:
-            _, remaining = self.step(torch.tensor(token), remaining)
-        return int(remaining)
-
-    def scan(self, answer: Sequence[int]) -> list[int]:
-        """The positions at which decoding this answer would find the gate open."""
-        remaining, positions = torch.tensor(0), []
-        for position, token in enumerate(answer):
-            inside, remaining = self.step(torch.tensor(token), remaining)
-            if inside:
-                positions.append(position)
-        return positions
+def holdings(tokens: Sequence[Token], before: int = 0) -> Tensor:
+    """The region that each key holds, where `before` plain keys come first."""
+    return torch.tensor([NOWHERE] * before + [token.holds for token in tokens])
 
 
-def site_positions(
-    site: Site, prompt_length: int, query_markers: Sequence[int], answer: Sequence[int], gate: MarkerGate
-) -> Sequence[int]:
-    """A site's positions in a prompt followed by a given answer."""
-    match site:
-        case "query_markers":
-            return query_markers
-        case "last_prompt":
-            return [prompt_length - 1]
-        case "answer_markers":
-            return [prompt_length + position for position in gate.scan(answer)]
-        case "answer_all":
-            return range(prompt_length, prompt_length + len(answer))
-        case "attention":
-            raise ValueError("where a row points depends on its regions; a Cursor follows that")
+class Pass:
+    """The edits of some tokens that go through the decoder together. `holds` has the `holdings` that each sees."""
+
+    def __init__(self, tokens: Sequence[Token], holds: Sequence[Tensor]) -> None:
+        self._tokens = tokens
+        at_site, aims = defaultdict(list), defaultdict(list)
+        for index, token in enumerate(tokens):
+            for site in token.sites:
+                at_site[token.steering, site].append(index)
+            if "attention" in token.sites:
+                aims[token.steering, token.regions, token.aim, holds[index]].append(index)
+
+        self._additions: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for (steering, site), indices in at_site.items():
+            assert steering
+            for layer, shift in steering.additions.get(site, ()):
+                self._additions[layer].append((torch.tensor(indices), shift))
+
+        # Tokens with one aim have the same terms, so those are worked out once.
+        self._members, gains, targets, self._ways = torch.zeros(len(tokens), len(aims)), [], [], 1
+        for place, ((steering, regions, aim, held), indices) in enumerate(aims.items()):
+            assert steering and steering.pointing and regions
+            self._members[indices, place] = 1
+            self._ways = 2 if steering.pointing.blends else self._ways
+            gains.append(steering.pointing.by_target)
+            targets.append(targets_of(aim, regions.layout, held))
+        if aims:
+            self._gains = torch.stack(gains, 1)[:, :, : self._ways].unbind()  # by layer: [aims, way, target, heads]
+            self._targets = torch.stack(targets)[:, : self._ways].to(gains[0])  # [aims, way, target, keys]
+            self._members = self._members.to(gains[0])
+
+    def embed(self, hidden: Tensor, start: int = 0) -> Tensor:
+        """Puts the region tokens in their places. Here and below, `hidden` holds the tokens from `start` on."""
+        indices, embeddings, made = [], [], {}
+        for index, token in enumerate(self._tokens):
+            if token.holds != NOWHERE:
+                steering, regions = token.steering, token.regions
+                assert steering and steering.region_tokens and regions
+                if (key := (steering, regions, token.holds)) not in made:
+                    label = regions.layout.labels[token.holds]
+                    made[key] = steering.region_tokens.embeddings(regions, label).unbind()
+                indices.append(index - start)
+                embeddings.append(made[key][token.slot])
+        if not indices:
+            return hidden
+        return hidden.index_copy(0, torch.tensor(indices, device=hidden.device), torch.stack(embeddings).to(hidden))
+
+    def add(self, layer: int, hidden: Tensor, start: int = 0) -> Tensor:
+        for indices, shift in self._additions.get(layer, ()):
+            hidden = hidden.index_add(0, (indices - start).to(hidden.device), shift.to(hidden).expand(len(indices), -1))
+        return hidden
+
+    def terms(self, layer: int, rows: slice, like: Tensor, keys: Tensor | slice = slice(None)) -> AttentionTerms | None:
+        """For the tokens at `rows`, on `like`'s device and in its dtype: [way, heads, rows, keys]."""
+        if not self._members.shape[1]:
+            return None
+        by_aim = torch.einsum("awth,awtk->whak", self._gains[layer], self._targets[..., keys])
+        return self._members[rows].to(like) @ by_aim.to(like)

@@ -85,7 +85,7 @@ def _changes(build: Build, what: str) -> dict[str, Changes]:
         pictures = len(by_picture(build.items("sample")))
         sizes = sorted({pictures >> halvings for halvings in range(SCALE_POINTS)} - {0, 1} | {pictures})
         return {str(size): {"vectorize": {"size": size if size < pictures else None}} for size in sizes}
-    if build.design.is_fitted:
+    if build.design.fit:
         raise UserError(
             f"`{config.vectorize.design}` fixes its own sites and layers, so {what} cannot vary; "
             "set vectorize.design to another"

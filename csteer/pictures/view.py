@@ -25,8 +25,8 @@ class Area:
 
     def coverage(self, rows: int, columns: int, within: Fractions = (0, 0, 1, 1)) -> NDArray[np.float64]:
         """[rows, columns]: the share of each cell that the region fills, for a grid over that part of the picture."""
-        down = _overlaps(within[1::2], rows, self.bounds[1::2], self.shape.height)
-        across = _overlaps(within[::2], columns, self.bounds[::2], self.shape.width)
+        down = overlaps(within[1::2], rows, self.bounds[1::2], self.shape.height)
+        across = overlaps(within[::2], columns, self.bounds[::2], self.shape.width)
         return down @ (np.asarray(self.shape) / 255) @ across.T
 
 
@@ -45,7 +45,7 @@ class View:
         return bool(self.frames)
 
 
-def _overlaps(grid: tuple[float, float], cells: int, shape: tuple[float, float], pixels: int) -> NDArray[np.float64]:
+def overlaps(grid: tuple[float, float], cells: int, shape: tuple[float, float], pixels: int) -> NDArray[np.float64]:
     """[cells, pixels]: along one axis, the share of each cell that each of a shape's pixels fills."""
     cell_edges, pixel_edges = np.linspace(*grid, cells + 1), np.linspace(*shape, pixels + 1)
     lengths = np.minimum.outer(cell_edges[1:], pixel_edges[1:]) - np.maximum.outer(cell_edges[:-1], pixel_edges[:-1])

@@ -33,17 +33,6 @@ def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int)
     return {kind: sorted([form for form in own if len(own[form]) >= fewest] or own) for kind, own in pictures.items()}
 
 
-def coverage_of_predictions(predictions: Iterable[Mapping[str, Any]]) -> Coverage:
-    """For a verdict that does not record it. Of a question's choices, a prediction keeps only the right one."""
-    forms: dict[Kind, set[Form]] = {}
-    for line in (line for line in predictions if line["arm"] == "steered"):
-        if "log_probs" in line:
-            forms.setdefault("choices", set()).add(form_of(f"{line['question']}\n{line['truth']}"))
-        else:
-            forms.setdefault("open", set()).add(form_of(line["question"]))
-    return {kind: sorted(own) for kind, own in forms.items()}
-
-
 GENERAL = "general"  # the guard that every verdict has
 Result = Literal["helps", "hurts", "no-effect-shown"]
 Interval = tuple[float, float]  # 95%, of a difference in score

@@ -1,45 +1,57 @@
-"""Puts Items to the engine: draws their marks, looks at each picture once and words the query."""
+"""Makes the engine's Rows of Items, with one look at each picture."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
+from csteer.errors import UserError
 from csteer.items.item import Item
 from csteer.models.engine import Engine
-from csteer.models.prefix import Prefix
-from csteer.models.query import Query, make_query
+from csteer.models.rows import Row
+from csteer.models.steering import Steering
 from csteer.pictures.overlay import MarkStyle
-from csteer.pictures.render import render, view_key
+from csteer.pictures.render import view_key
 from csteer.pictures.view import View
 from csteer.prompts import Prompts
+from csteer.questions import Presenter, Question, can_steer
+from csteer.weights import EditConfig
 
 DRAWN_AHEAD = 2
 
 
-@dataclass(frozen=True)
 class Asker:
-    engine: Engine
-    marks: MarkStyle
-    prompts: Prompts
+    def __init__(self, engine: Engine, marks: MarkStyle, prompts: Prompts) -> None:
+        self.engine, self.presenter = engine, Presenter(engine.settings, engine.family, marks, prompts)
 
-    def view(self, item: Item) -> View:
-        return render(item, self.marks, self.engine.family.seen_size, self.engine.settings.frames)
+    def view(self, item: Item, edits: EditConfig = EditConfig()) -> View:
+        try:
+            return self.presenter.view(Question.of(item), edits)
+        except UserError as error:
+            raise UserError(f"item {item.id}: {error}") from error
 
-    def query(self, item: Item, reminder: str = "") -> Query:
-        return make_query(item.question, item.choices, self.engine.choice_style, self.prompts, reminder)
-
-    def look(self, items: Sequence[Item]) -> list[Prefix]:
-        """Each Item's prefix. The next pictures are drawn while the model works."""
-        keys = [view_key(item) for item in items]
-        distinct: dict[Hashable, Item] = dict(zip(keys, items, strict=True))
+    def rows(
+        self, items: Sequence[Item], steerings: Sequence[Steering | None] = (), reminders: Sequence[str] = ()
+    ) -> list[Row]:
+        """A Row for each Item, with its own steering and reminder, if those are given."""
+        questions = [Question.of(item) for item in items]
+        applied = [
+            steering if steering and can_steer(steering.config, asked) else None
+            for asked, steering in zip(questions, steerings or [None] * len(items), strict=True)
+        ]
+        shown = [
+            (item, steering.config if steering else EditConfig()) for item, steering in zip(items, applied, strict=True)
+        ]
+        keys = [(view_key(item), edits.region_tokens) for item, edits in shown]
+        distinct = dict(zip(keys, shown, strict=True))
         prefixes = dict(zip(distinct, map(self.engine.prefill, self._views(list(distinct.values()))), strict=True))
-        return [prefixes[key] for key in keys]
+        queries = map(self.presenter.query, questions, reminders or [""] * len(items))
+        return [Row(prefixes[key], query, how) for key, query, how in zip(keys, queries, applied, strict=True)]
 
-    def _views(self, items: Sequence[Item]) -> Iterator[View]:
+    def _views(self, shown: Sequence[tuple[Item, EditConfig]]) -> Iterator[View]:
+        """The next pictures are drawn while the model works."""
         with ThreadPoolExecutor(1) as pool:
-            drawing = deque(pool.submit(self.view, item) for item in items[:DRAWN_AHEAD])
-            for item in items[DRAWN_AHEAD:]:
-                drawing.append(pool.submit(self.view, item))
+            drawing = deque(pool.submit(self.view, *each) for each in shown[:DRAWN_AHEAD])
+            for each in shown[DRAWN_AHEAD:]:
+                drawing.append(pool.submit(self.view, *each))
                 yield drawing.popleft().result()
             yield from (future.result() for future in drawing)

@@ -1,7 +1,8 @@
 """The work of one shard. A job takes Items and plain values and returns bytes, so it can run on any worker."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,38 +13,51 @@ import torch
 from csteer.designs import Pair, Pairing, Recipe, as_open
 from csteer.files import digest
 from csteer.items.item import Item
-from csteer.models.attention_maps import attention_on_picture
-from csteer.models.engine import Row
 from csteer.models.loading import describe_hardware
-from csteer.models.query import Query, choice_answers
+from csteer.models.query import Query
+from csteer.models.region_tokens import close_up_view
+from csteer.models.rows import Row
 from csteer.models.steering import Steering
 from csteer.pictures.crop import cut_out
-from csteer.pictures.render import render_pictures, view_key
 from csteer.plan import Plan
+from csteer.questions import Question
 from csteer.verdict.arms import Arm
-from csteer.weights import Weights
-from csteer.worker import fitting
+from csteer.weights import EditConfig, Weights
 from csteer.worker.asker import Asker
+from csteer.worker.fitting import Fitting, Learner, SteeringLearner, read_checkpoint, set_parameters, units_of
 
 
 def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float, max_tokens: int, seed: int) -> bytes:
-    prefixes = asker.look(items)
-    slots = [(item, prefix, index) for item, prefix in zip(items, prefixes, strict=True) for index in range(count)]
-    rows = [
-        Row(prefix, asker.query(as_open(item)), seed=int(digest([seed, item.id, index]), 16))
-        for item, prefix, index in slots
-    ]
+    draws = [(item, number) for item in items for number in range(count)]
+    rows = asker.rows([as_open(item) for item, _ in draws])
+    rows = [replace(row, seed=int(digest([seed, i.id, n]), 16)) for row, (i, n) in zip(rows, draws, strict=True)]
     return _json(
-        {"id": f"{item.id}/{index}", "item": item.id, "text": decoded.text, "cut_off": decoded.cut_off}
-        for (item, _, index), decoded in zip(slots, asker.engine.decode(rows, max_tokens, temperature), strict=True)
+        {"id": f"{item.id}/{number}", "item": item.id, "text": decoded.text, "cut_off": decoded.cut_off}
+        for (item, number), decoded in zip(draws, asker.engine.decode(rows, max_tokens, temperature), strict=True)
     )
+
+
+def teacher_answers(
+    asker: Asker, items: Sequence[Item], asked: Mapping[str, Mapping[str, Sequence[str]]], max_tokens: int
+) -> bytes:
+    """`asked` has, by Item id and then by label, the questions to put to a close-up of that region."""
+    rows, lines = [], []
+    for item in items:
+        view = asker.view(item, EditConfig(region_tokens="close-up"))
+        for label, questions in asked[item.id].items():
+            if areas := [area for area in view.areas if area.label == label]:
+                prefix = asker.engine.prefill(close_up_view(view, areas))
+                for number, question in enumerate(questions):
+                    rows.append(Row(prefix, Query(question.replace(f"[{label}]", "this object"))))
+                    lines.append({"id": f"{item.id}/{label}/{number}", "item": item.id, "question": question})
+    said = zip(lines, asker.engine.decode(rows, max_tokens), strict=True)
+    return _json(line | {"text": each.text, "cut_off": each.cut_off} for line, each in said if each.text)
 
 
 def difference_sum(asker: Asker, items: Sequence[Item], pairing: Pairing, position: int) -> bytes:
     """The sum over Pairs of `h+ - h-`."""
     sides = [side for pair in pairing.pairs(items) for side in (pair.positive, pair.negative)]
-    rows = [Row(prefix, asker.query(side)) for prefix, side in zip(asker.look(sides), sides, strict=True)]
-    states = asker.engine.capture(rows, [side.answer for side in sides], position)
+    states = asker.engine.capture(asker.rows(sides), [side.answer for side in sides], position)
     return _arrays(asker, {"sum": (states[0::2] - states[1::2]).sum(0).numpy()})
 
 
@@ -52,16 +66,22 @@ def fit_round(
     items: Sequence[Item],
     pairing: Pairing,
     batches: Sequence[Sequence[str]],
-    state: fitting.State | None,
     recipe: Recipe,
+    checkpoint: np.ndarray,
 ) -> bytes:
-    pairs = _pairs(items, pairing, batches)
-    state = state or fitting.initial_state(asker, pairs[0], recipe)
-    return _arrays(asker, fitting.take_steps(asker, pairs, state, recipe))
+    """A step for each batch of Item ids. Gives the tensors so far, and the next round's `checkpoint`."""
+    by_id = {item.id: item for item in items}
+    steps = [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
+    with _resumed(asker, recipe, checkpoint, steps[0]) as (learner, fitting):
+        for pairs in steps:
+            fitting.step(pairs)
+        tensors = {name: tensor.detach().cpu().numpy() for name, tensor in learner.tensors().items()}
+        return _arrays(asker, tensors | {"checkpoint": np.frombuffer(fitting.checkpoint(), np.uint8)})
 
 
-def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, state: fitting.State, recipe: Recipe) -> bytes:
-    return json.dumps(fitting.total_loss(asker, pairing.pairs(items), state, recipe)).encode()
+def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, recipe: Recipe, checkpoint: np.ndarray) -> bytes:
+    with _resumed(asker, recipe, checkpoint, ()) as (_, fitting):
+        return json.dumps(fitting.loss(pairing.pairs(items))).encode()
 
 
 @torch.no_grad()
@@ -75,52 +95,30 @@ def answers(
     max_tokens: int,
 ) -> bytes:
     """Every Item in every arm, in that order. The Items are of one kind."""
-    engine = asker.engine
     if weights:
-        real, random = (Steering.of(each, (), engine.model.device) for each in (weights, weights.randomized(seed)))
-    steerings = [replace(random if arm.random else real, plan=arm.plan) if arm.plan else None for arm in arms]
+        real, random = (Steering.of(w, (), asker.engine.model.device) for w in (weights, weights.randomized(seed)))
+    steerings = [(random if arm.random else real).with_plan(arm.plan) if arm.plan else None for arm in arms]
+    reminders = [reminder if arm.reminder else "" for arm in arms]
     shown = [item if arm.marks else item.without_marks() or item for item in items for arm in arms]
-    rows = [
-        Row(prefix, asker.query(item, reminder if arm.reminder else ""), steering)
-        for prefix, item, arm, steering in zip(
-            asker.look(shown), shown, [*arms] * len(items), steerings * len(items), strict=True
-        )
-    ]
-    return _answered(asker, shown, rows, max_tokens)
+    return _answered(asker, shown, asker.rows(shown, steerings * len(items), reminders * len(items)), max_tokens)
 
 
 @torch.no_grad()
 def crop_answers(asker: Asker, items: Sequence[Item], max_tokens: int) -> bytes:
     rows = []
-    for picture, asked in map(cut_out, items):
-        view = render_pictures([picture], (), asker.marks, asker.engine.family.seen_size)
-        rows.append(Row(asker.engine.prefill(view), asker.query(asked)))
+    for picture, item in map(cut_out, items):
+        shown = asker.presenter.prepare(Question(picture, item.question, item.choices), None)
+        rows.append(Row(asker.engine.prefill(shown.view), shown.query))
     return _answered(asker, items, rows, max_tokens)
 
 
-def lora_round(
-    asker: Asker,
-    items: Sequence[Item],
-    pairing: Pairing,
-    batches: Sequence[Sequence[str]],
-    state: fitting.State,
-    recipe: Recipe,
-    seed: int,
-) -> bytes:
-    from csteer.worker import lora  # peft takes seconds to import
-
-    return safetensors.numpy.save(lora.take_steps(asker, _pairs(items, pairing, batches), state, recipe, seed))
-
-
 @torch.no_grad()
-def lora_answers(asker: Asker, items: Sequence[Item], adapter: fitting.State, max_tokens: int) -> bytes:
-    from csteer.worker import lora
+def lora_answers(asker: Asker, items: Sequence[Item], adapter: Mapping[str, np.ndarray], max_tokens: int) -> bytes:
+    from csteer.worker.lora import adapted  # peft takes seconds to import
 
-    with lora.adapted(asker, adapter):
-        pictures = {view_key(item): item for item in items}
-        prefixes = {key: lora.adapted_look(asker, item) for key, item in pictures.items()}
-        rows = [Row(prefixes[view_key(item)], asker.query(item)) for item in items]
-        return _answered(asker, items, rows, max_tokens)
+    with adapted(asker) as learner:
+        set_parameters(learner, {"parameters": {name: torch.tensor(array) for name, array in adapter.items()}})
+        return _answered(asker, items, learner.rows(items), max_tokens)
 
 
 def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, relative_to: str | None) -> bytes:
@@ -128,30 +126,41 @@ def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: 
 
     The paper's relative attention divides them by the map of a general question, `relative_to`.
     """
-    steering, maps = Steering.of(weights, plan, asker.engine.model.device), {}
-    for item, prefix in zip(items, asker.look(items), strict=True):
-        rows = [Row(prefix, asker.query(item), how) for how in (None, steering)]
-        layers = range(min(min(edit.layer for edit in plan) + 1, len(weights.vectors) - 1), len(weights.vectors))
-        size = asker.view(item).pictures[-1].size
-        both = attention_on_picture(asker.engine, rows, layers, size)
+    engine, depth, maps = asker.engine, len(weights.tensors["vectors"]), {}
+    steering = Steering.of(weights, plan, engine.model.device)
+    layers = range(min(min(edit.layer for edit in plan) + 1, depth - 1), depth)
+    for item in items:
+        rows, size = asker.rows([item, item], [None, steering]), asker.view(item).pictures[-1].size
+        both = torch.stack([engine.attention_map(row, layers, size) for row in rows])
         if relative_to is not None:
-            both = both / attention_on_picture(asker.engine, [Row(prefix, Query(relative_to))], layers, size)
+            both = both / engine.attention_map(Row(rows[0].prefix, Query(relative_to)), layers, size)
         maps[item.id] = both.numpy()
     return safetensors.numpy.save(maps)
 
 
-def _pairs(items: Sequence[Item], pairing: Pairing, batches: Sequence[Sequence[str]]) -> list[list[Pair]]:
-    by_id = {item.id: item for item in items}
-    return [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
+@contextmanager
+def _resumed(
+    asker: Asker, recipe: Recipe, checkpoint: np.ndarray, first: Sequence[Pair]
+) -> Iterator[tuple[Learner, Fitting]]:
+    """With an empty checkpoint the fit begins, and measures its units on the `first` Pairs."""
+    saved = read_checkpoint(checkpoint.tobytes(), asker.engine.model.device)
+    if recipe.fit:
+        units = saved["constants"] if saved else units_of(asker, recipe.fit, first)
+        learner = SteeringLearner(asker, recipe.fit, recipe.plan, units)
+        yield learner, Fitting(asker, learner, recipe, saved)
+    else:
+        from csteer.worker.lora import adapted
+
+        with adapted(asker, recipe.seed) as adapter:
+            yield adapter, Fitting(asker, adapter, recipe, saved)
 
 
 def _answered(asker: Asker, items: Sequence[Item], rows: Sequence[Row], max_tokens: int) -> bytes:
     """Each Item has a row, and they are of one kind."""
-    engine = asker.engine
     if items[0].kind == "choices":
-        scores = engine.score(rows, [choice_answers(item.choices, engine.choice_style) for item in items])
+        scores = asker.engine.score(rows, [asker.presenter.answers(item.choices) for item in items])
         return _json({"log_probs": score.tolist()} for score in scores)
-    return _json({"text": decoded.text, "cut_off": decoded.cut_off} for decoded in engine.decode(rows, max_tokens))
+    return _json({"text": each.text, "cut_off": each.cut_off} for each in asker.engine.decode(rows, max_tokens))
 
 
 def _json(rows: Any) -> bytes:

@@ -16,7 +16,7 @@ from csteer.judge import prompt_name
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
-from csteer.questions import Asked, steers_item
+from csteer.questions import Question, can_steer, steers_item
 from csteer.tasks.asking import asking, attention_maps, reminder_of
 from csteer.tasks.build import Build
 from csteer.tasks.guards import ask_guards, guard_items
@@ -28,7 +28,7 @@ from csteer.tasks.stages.vectorize import paired
 from csteer.vectors import Fitted, VectorSet
 from csteer.verdict.arms import Outcome, steering_only
 from csteer.verdict.harm import GuardAnswers
-from csteer.verdict.record import Verdict
+from csteer.verdict.record import Verdict, coverage_of
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
 from csteer.verdict.trial import Trial, pick_on_all, run_trial, with_moved_labels
@@ -54,16 +54,20 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         require_regions(items)
     tuned_on = vector_set.verdict.tuned_on if vector_set.verdict else []
     split = split_items(items, vector_set.provenance.sample_ids, tuned_on)
-    steers = _has_marks if tune else partial(steers_item, vector_set)
+
+    def could_steer(item: Item) -> bool:
+        return can_steer(vector_set.weights.config, Question.of(item))
+
+    steers = could_steer if tune else partial(steers_item, vector_set)
     ask = steering_only(steers, asking(build, vector_set.weights))
     grid = partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
-    trial = run_trial(split, ask, grid if tune else vector_set.plan_for, style, settings.prune)
+    trial = run_trial(split, ask, grid if tune else lambda kind: vector_set.plans.get(kind, ()), style, settings.prune)
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
         summarize(trial, split),
-        uncovered=sum(_has_marks(item) and not steers(item) for item in split.test),
+        uncovered=sum(Question.of(item).has_marks and not steers(item) for item in split.test),
         dataset=settings.dataset,
         data_file=Path(settings.path or "").name,
         test_set=digest(sorted(items_digest([item]) for item in split.test))[:8],
@@ -73,7 +77,9 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
     if tune:
-        verdict = with_inherited(verdict, vector_set)
+        covered = coverage_of(filter(could_steer, split.test), split.clusters, fewest=1)
+        covers = {kind: [f for f in forms if f in covered.get(kind, ())] for kind, forms in verdict.covers.items()}
+        verdict = with_inherited(replace(verdict, covers=covers), vector_set)
         vector_set = replace(vector_set, verdict=verdict)
     elif vector_set.verdict:
         verdict = replace(verdict, covers=vector_set.covers, temperature=vector_set.verdict.temperature)
@@ -85,10 +91,6 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         unscored=verdict.unscored + sum(rival.unscored for rival in rivals.values()),
     )
     return Evaluation(verdict, split, trial, picked, {name: asked for name, (_, asked) in guards.items()}, rivals)
-
-
-def _has_marks(item: Item) -> bool:
-    return Asked.of(item).has_marks
 
 
 def _rivals(build: Build, split: Split, inputs: Inputs | None) -> dict[str, RivalRun]:
@@ -193,5 +195,5 @@ _NEEDS = (
     needs_setting("name"),  # the report's title
     needs_items("evaluate"),
 )
-_INPUTS = ("sample", "score", "filter", "rewrite", "vectorize")
+_INPUTS = ("sample", "rollout", "score", "filter", "rewrite", "vectorize")
 STAGE = Stage("evaluate", "test questions", _INPUTS, _NEEDS, evaluate)

@@ -12,6 +12,7 @@ from csteer.judge import Case
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, in_shards
 from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_items, needs_judge, needs_setting
+from csteer.teacher import TEACHER_TOKENS, teacher_questions
 
 
 def sample(build: Build, _: Inputs, output: Path) -> Counts:
@@ -27,27 +28,38 @@ SAMPLE = Stage("sample", "questions", (), (needs_items("sample"), _KIND), sample
 
 
 def rollout(build: Build, inputs: Inputs, output: Path) -> Counts:
-    items = [item for item in read_items(inputs["sample"]) if build.design.rolls_out(item)]
-    how, seed = build.config.rollout, build.config.seed
-    jobs = [
-        build.job(
-            JOBS.rollouts, shard, count=how.count, temperature=how.temperature, max_tokens=how.max_tokens, seed=seed
-        )
-        for shard in in_shards(items)
-    ]
+    sampled, how, seed = read_items(inputs["sample"]), build.config.rollout, build.config.seed
+    if build.design.has_teacher:
+        asked = teacher_questions(sampled, build.prompts["teacher"], seed)
+        jobs = [
+            build.job(JOBS.teacher_answers, shard, asked={i.id: asked[i.id] for i in shard}, max_tokens=TEACHER_TOKENS)
+            for shard in in_shards([item for item in sampled if item.id in asked])
+        ]
+    else:
+        jobs = [
+            build.job(
+                JOBS.rollouts, shard, count=how.count, temperature=how.temperature, max_tokens=how.max_tokens, seed=seed
+            )
+            for shard in in_shards([item for item in sampled if build.design.rolls_out(item)])
+        ]
     rows = [row for result in build.run(jobs, "rollout") for row in json.loads(result)]
     write_jsonl(output, rows)
-    return Counts(len(rows), needed=bool(items))
+    return Counts(len(rows), needed=bool(jobs))
 
 
 # Not the design's name, so that designs which roll out the same Items share the stage.
-_WANTED = Need(("vectorize.design",), lambda build: build.design.reads and [build.design.uses_choices])
-_ROLLOUT_NEEDS = (needs_setting("seed"), MODEL, needs_setting("rollout"), _WANTED)
+_WANTED = Need(("vectorize.design",), lambda build: build.design.reads and [bool(build.design.fit)])
+_TEACHER = Need(
+    ("vectorize.region_tokens",),
+    lambda build: build.design.has_teacher and build.prompts["teacher"],
+    lambda build: ["teacher"] if build.design.has_teacher else [],
+)
+_ROLLOUT_NEEDS = (needs_setting("seed"), MODEL, needs_setting("rollout"), _WANTED, _TEACHER)
 ROLLOUT = Stage("rollout", "rollouts", ("sample",), _ROLLOUT_NEEDS, rollout)
 
 
 def score(build: Build, inputs: Inputs, output: Path) -> Counts:
-    rows = read_jsonl(inputs["rollout"])
+    rows = [] if build.design.has_teacher else read_jsonl(inputs["rollout"])
     with build.judge(build.config.judge) as judge, build.progress("score", len(rows), "answers") as step:
         grades = judge.score(cases_of(rows, inputs["sample"]), step)
     why = [{} if grade.score is not None else {"reason": grade.reason, "raw": grade.raw} for grade in grades]
@@ -57,7 +69,8 @@ def score(build: Build, inputs: Inputs, output: Path) -> Counts:
 
 def cases_of(rollouts: Sequence[dict[str, Any]], sample: Path) -> list[Case]:
     items = {item.id: item for item in read_items(sample)}
-    return [Case(items[row["item"]].question, items[row["item"]].answer, row["text"]) for row in rollouts]
+    said = [(items[row["item"]], row["text"]) for row in rollouts]
+    return [Case(item.question, item.answer, text, names=item.names) for item, text in said]
 
 
 SCORE = Stage("score", "rollouts", ("sample", "rollout"), (needs_judge("judge", "score"),), score)

@@ -14,7 +14,7 @@ from csteer.files import content_digest, digest, read_jsonl, source_files
 from csteer.items.item import Item
 from csteer.pictures.identity import all_content_ids
 from csteer.tasks.build import Build
-from csteer.tasks.fit import fit
+from csteer.tasks.fit import fit_design
 from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_judge, needs_setting
 from csteer.vectors import Provenance, VectorSet
@@ -29,11 +29,11 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
         raise UserError(f"the {design} design made no Pairs: {build.design.if_no_pairs}")
 
     weights, how = (
-        fit(build, items, pairing) if build.design.is_fitted else _mean_difference(build, items, pairing, pairs)
+        fit_design(build, items, pairing) if build.design.fit else _mean_difference(build, items, pairing, pairs)
     )
-    if not all(np.isfinite(array).all() for array in weights.arrays.values()):
+    if not all(np.isfinite(array).all() for array in weights.tensors.values()):
         raise UserError("the hidden states overflowed; set model.dtype to bfloat16 or float32")
-    judged = any(pairing.rollouts.get(item.id) for item in items)
+    judged = not build.design.has_teacher and any(pairing.rollouts.get(item.id) for item in items)
     provenance = Provenance(
         design=design,
         model=replace(build.setup.model, id=config.model.id, device="auto"),
@@ -53,7 +53,7 @@ def vectorize(build: Build, inputs: Inputs, output: Path) -> Counts:
     )
     if design == "random":
         weights = weights.randomized(config.seed + 1)
-    VectorSet(weights.vectors, provenance, gains=weights.gains).save(output)
+    VectorSet(weights, provenance).save(output)
     return Counts(pairs)
 
 
@@ -62,7 +62,7 @@ def paired(build: Build, sample: Sequence[Item], inputs: Inputs) -> tuple[list[I
     settings, rollouts = build.config.vectorize, defaultdict(list)
     for row in read_jsonl(inputs[build.design.reads]) if build.design.reads else ():
         rollouts[row["item"]].append(row)
-    pairing = Pairing(settings.design, rollouts, build.config.seed)
+    pairing = Pairing(settings.design, rollouts, build.config.seed, settings.region_tokens)
     pictures = by_picture(sample)[: settings.size]
     return [item for picture in pictures for item in picture if pairing.pairs([item])], pairing
 
@@ -77,7 +77,10 @@ def _mean_difference(
     for shard in map(safetensors.numpy.load, build.run(jobs, "vectorize")):
         total = total + shard["sum"]
         hardware.add(shard["hardware"].tobytes().decode())
-    return Weights(total / np.float32(pairs)), {"position": position, "hardware": ", ".join(sorted(hardware))}
+    return Weights({"vectors": total / np.float32(pairs)}), {
+        "position": position,
+        "hardware": ", ".join(sorted(hardware)),
+    }
 
 
 _NEEDS = (
@@ -88,4 +91,4 @@ _NEEDS = (
     needs_judge("rewrite", "rewrite"),
     needs_setting("vectorize"),
 )
-STAGE = Stage("vectorize", "Pairs", ("sample", "filter", "rewrite"), _NEEDS, vectorize)
+STAGE = Stage("vectorize", "Pairs", ("sample", "rollout", "filter", "rewrite"), _NEEDS, vectorize)

@@ -8,7 +8,6 @@ import pytest
 from csteer.champion import next_step
 from csteer.registry.versions import open_vectors
 from tests.made_up_versions import make_version, picture
-from tests.shared_data import DATA, needs_data
 from tests.workspaces import Workspace
 
 BOX = "10,20,90,140"
@@ -16,18 +15,6 @@ BOX = "10,20,90,140"
 
 def command_in(text):
     return shlex.split(text.strip().rpartition(": csteer ")[2])
-
-
-@needs_data
-@pytest.mark.system
-def test_the_advice_for_an_open_question_to_a_version_for_choices_leads_to_an_answer(new_workspace):
-    photos = {"dataset": "coco", "path": str(DATA / "coco-photos/annotations.json"), "questions": "name"}
-    workspace = new_workspace(sample=photos, evaluate=photos | {"size": 16}, vectorize={"design": "fitted", "steps": 2})
-    workspace.run("build")
-    picture().save(workspace.root / "a.png")
-    asking = ["ask", "a.png", "What is [1]?", "--box", BOX, "--max-tokens", 2, "--vectors"]
-    tuned = workspace.json(*command_in(workspace.error(*asking, "models:/demo/1")))
-    assert workspace.json(*asking, tuned["uri"])["steered"]
 
 
 @pytest.mark.parametrize("kind", ["open", "choices"])

@@ -5,14 +5,16 @@ from pathlib import Path
 import pytest
 
 from csteer import Box, UserError
+from csteer.designs import POINTED
 from csteer.files import write_jsonl
 from csteer.items.item import Item
-from csteer.questions import Asked, decide, steers_item
+from csteer.questions import Question, decide, steers_item
 from csteer.registry.versions import read_version
 from csteer.verdict.record import coverage_of
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 CITING, NOT_CITING = "What is [1]?", "Which number is the cat?"
+BOXES = [Box(0, 0, 5, 5)]
 
 
 def covering(**covers):
@@ -35,20 +37,27 @@ def covering(**covers):
     ],
 )
 def test_only_what_the_verdict_covered_is_steered(forms, text, has_regions, marked, steered):
-    decision = decide(covering(open=forms), Asked("open", text, "image", has_regions, marked))
+    decision = decide(
+        covering(open=forms), Question("a.png", text, regions=BOXES * has_regions, marked=marked), "image"
+    )
     assert bool(decision.plan) == steered == (decision.why_plain is None)
 
 
-def test_a_kind_with_no_plan_is_refused_only_where_steering_is_plainly_wanted():
-    version = covering(choices=["markers"])
-    with pytest.raises(UserError, match="no Plan for open questions"):
-        decide(version, Asked("open", CITING, "image", True, False))
-    assert not decide(version, Asked("open", "Describe the picture", "image", True, False)).plan
-    assert not decide(version, Asked("open", CITING, "image", False, False)).plan
+def test_a_kind_with_no_plan_is_answered_plain():
+    decision = decide(covering(choices=["markers"]), Question("a.png", CITING, regions=BOXES), "image")
+    assert not decision.plan and "does not cover open questions" in decision.why_plain
+
+
+def test_a_pointed_version_refuses_a_marker_without_a_region_though_the_marks_are_drawn_in():
+    version, asked = covering(open=["markers"]), Question("a.png", "What is [7]?", regions=BOXES, marked=True)
+    assert decide(version, asked, "image").plan
+    pointed = replace(version, weights=replace(version.weights, config=POINTED.edits))
+    with pytest.raises(UserError, match=r"\[7\] has no region"):
+        decide(pointed, asked, "image")
 
 
 def test_a_question_with_no_picture_is_plain():
-    assert not decide(covering(open=["markers"]), Asked("open", CITING, None, False, False)).plan
+    assert not decide(covering(open=["markers"]), Question((), CITING), None).plan
 
 
 def test_a_version_steers_the_items_that_it_was_tested_on_and_no_unmarked_one():

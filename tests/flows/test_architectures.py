@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from csteer.models.engine import Engine
-from csteer.models.prefix import view_digest
+from csteer.models.engine import Engine, view_digest
 from tests.models.test_engine import picture
 from tests.workspaces import sets
 

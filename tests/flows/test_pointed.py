@@ -44,7 +44,9 @@ def pointed(new_workspace, tmp_path_factory):
 
 def test_one_build_stores_gains_and_gives_a_plan_for_each_kind_without_rollouts(pointed):
     version = open_vectors(pointed.first["uri"], pointed.root)
-    assert read_json(pointed.root / "data/vectors/vectors.json")["format"] == 2 and version.gains.any()
+    assert (
+        read_json(pointed.root / "data/vectors/vectors.json")["format"] == 3 and version.weights.tensors["gains"].any()
+    )
     assert {kind: plan[-1].site for kind, plan in version.plans.items()} == {
         "choices": "attention",
         "open": "attention",
@@ -70,7 +72,7 @@ def test_the_saved_adapter_gives_the_measured_scores_in_plain_peft(pointed, tiny
     oracle.model = PeftModel.from_pretrained(model, pointed.root / "data/evaluation/lora").merge_and_unload()
     oracle.blocks = oracle.model.get_decoder().layers
     measured, plain = (torch.tensor(lines[item.id, arm]["log_probs"]) for arm in ("lora", "baseline"))
-    theirs = oracle.score(asker.view(item), asker.query(item), item.choices)
+    theirs = oracle.score(asker.view(item), asker.rows([item])[0].query, item.choices)
     torch.testing.assert_close(measured, theirs, atol=1e-3, rtol=0)
     assert not torch.allclose(measured, plain, atol=1e-2, rtol=0)
 

@@ -35,6 +35,8 @@ def test_two_workers_give_what_one_process_gives_although_one_is_killed(new_work
     result, _ = json.JSONDecoder().raw_decode(printed[printed.index("{\n") :])
     assert spread.files(result["folder"])["rollouts.jsonl"] == alone.files()["rollouts.jsonl"]
     np.testing.assert_allclose(
-        open_vectors(result["folder"]).vectors, open_vectors(expected["folder"]).vectors, atol=1e-5
+        open_vectors(result["folder"]).weights.tensors["vectors"],
+        open_vectors(expected["folder"]).weights.tensors["vectors"],
+        atol=1e-5,
     )
     assert result["verdict"]["arms"] == expected["verdict"]["arms"]

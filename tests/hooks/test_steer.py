@@ -65,9 +65,10 @@ def held(holding):
     return holding()
 
 
+@pytest.mark.parametrize("pointed", [True, "pooled"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family):
-    held = holding(family, pointed=True)
+def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family, pointed):
+    held = holding(family, pointed)
     questions = [
         Question(picture(), CITING, regions=REGIONS, max_tokens=5),
         Question(picture(1, (230, 400)), "Is <image> in [2]?", regions=REGIONS, max_tokens=5),
@@ -77,7 +78,7 @@ def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family):
     with held.steer() as steering:
         answers = held.generate(steering.batch(questions))
         assert answers == held.loaded.ask_batch(questions) and len(set(answers)) == 4
-        assert steering.steered == [True, True, True, False]
+        assert steering.steered == [True, True, pointed is True, False]
         shares = steering.choose(picture(), "Which is nearer?", ["[1]", "[2]"], REGIONS)
     assert shares == pytest.approx(held.expected("Which is nearer?", choices=["[1]", "[2]"]).probabilities, abs=1e-4)
     assert held.expected() != held.expected(steer=False)
@@ -97,7 +98,7 @@ def test_other_architectures_give_the_answers_of_load(holding, family):
     assert steering.steered == [True, True]
 
 
-@pytest.mark.parametrize("pointed", [False, True])
+@pytest.mark.parametrize("pointed", [False, True, "close-up"])
 @pytest.mark.parametrize("use_cache", [True, False])
 def test_a_prompt_of_ones_own_gets_the_measured_picture_size_and_the_same_rule(holding, pointed, use_cache):
     held = holding(pointed=pointed)
@@ -110,8 +111,25 @@ def test_a_prompt_of_ones_own_gets_the_measured_picture_size_and_the_same_rule(h
         held.expected(NOT_CITING, picture(1)),
         held.expected(NOT_CITING, picture(2), regions=[]),
     ]
-    assert steering.steered == [True, True, False]
+    assert steering.steered == [True, pointed != "close-up", False]
     assert held.generate(inputs)[0] == held.expected(steer=False) != answers[0]
+
+
+def test_region_tokens_leave_the_callers_tokens_and_logits_in_their_places(holding):
+    held = holding(pointed="pooled")
+    with held.steer() as steering:
+        inputs, swapped = (steering.inputs(picture(), CITING, regions=each) for each in (REGIONS, REGIONS[::-1]))
+        twice = {"do_sample": True, "top_k": 1, "num_return_sequences": 2, "return_dict_in_generate": True}
+        length, tokens = inputs["input_ids"].shape[1], held.model.generate(**inputs, **GREEDY | twice).sequences
+        logits = held.model(**inputs).logits
+        assert held.generate(swapped) == [held.expected(regions=REGIONS[::-1])] != [held.expected()]
+        shares = steering.choose(picture(), CITING, ["A red one", "Blue"], REGIONS)
+        with pytest.raises(UserError, match="`labels` would not fit"):
+            held.model(**inputs, labels=inputs["input_ids"])
+    assert torch.equal(tokens[1, :length], inputs["input_ids"][0])
+    assert held.processor.decode(tokens[1, length:]).strip() == held.expected()
+    assert logits.shape[1] == length and logits[0, -1].argmax() == tokens[0, length]
+    assert shares == pytest.approx(held.expected(choices=["A red one", "Blue"]).probabilities, abs=1e-4)
 
 
 def test_marks_that_are_drawn_in_are_steered_when_a_marker_or_marked_says_so(held):
@@ -144,7 +162,7 @@ def test_choice_scores_that_overflow_fail_that_reply_alone(held):
     choices = ["[1]", "[2]"]
     bad, good = (held.loaded.begin(Question(picture(n), CITING, choices, REGIONS)) for n in range(2))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(UserError, match=r"overflowed.*model\.dtype"):
-        patch.setattr(held.loaded.engine, "score", lambda *_: [torch.full((2,), torch.nan), torch.zeros(2)])
+        patch.setattr(held.loaded.engine, "score", lambda *_, **__: [torch.full((2,), torch.nan), torch.zeros(2)])
         held.loaded.advance([bad, good])
     assert bad.answer is None and good.answer == "[1]"
 
@@ -169,7 +187,7 @@ def test_a_vector_is_added_at_the_markers_of_question_and_answer_and_nowhere_els
     moved = (steered != plain).any(-1)
     texts = [held.processor.decode(tokens[where]) for tokens, where in zip(inputs["input_ids"], moved, strict=True)]
     assert texts == [" [1] [2] [1].", " [2] [1]."]
-    assert torch.equal(steered[moved], plain[moved] + torch.tensor(open_vectors(version).vectors[1]))
+    assert torch.equal(steered[moved], plain[moved] + torch.tensor(open_vectors(version).weights.tensors["vectors"][1]))
 
 
 def test_the_pull_towards_a_label_is_that_of_the_engine(holding):
@@ -188,7 +206,7 @@ def test_the_pull_towards_a_label_is_that_of_the_engine(holding):
     said = output.sequences[0, -len(answers[0]) :]
     score = torch.cat(output.logits).log_softmax(-1)[range(len(said)), said].mean()
     row = held.loaded.begin(Question(picture(), NOT_CITING, regions=REGIONS)).row
-    assert held.loaded.engine.branch(row, answers[0]).pointing.pulled
+    assert row.branch(held.loaded.engine.chat).extend(answers[0]).pulled
     expected = held.loaded.engine.score([row], [choices])[0][answers.index(tuple(said.tolist()))]
     assert float(score) == pytest.approx(float(expected), abs=1e-4)
 
@@ -272,16 +290,17 @@ def test_a_pointed_version_refuses_a_picture_whose_regions_it_does_not_know(hold
     assert held.model.config.text_config._attn_implementation == "sdpa"
 
 
-def test_a_video_version_is_steered_on_video(holding, tiny_model, tmp_path):
+@pytest.mark.parametrize("pointed", [True, "pooled"])
+def test_a_video_version_is_steered_on_video(holding, tiny_model, tmp_path, pointed):
     held, frames = holding("smolvlm2", pointed=True), [picture(), picture(1)]
-    version = make_version(tmp_path, tiny_model("smolvlm2"), pointed=True, modality="video")
+    version = make_version(tmp_path, tiny_model("smolvlm2"), pointed, modality="video")
     with steer(held.model, held.processor, version) as steering:
         answers = held.generate(steering.inputs(frames, CITING, regions=REGIONS, fps=1))
     assert answers == [load(version).ask(frames, CITING, regions=REGIONS, fps=1, max_tokens=5)]
     assert steering.steered == [True]
 
 
-def test_a_model_from_the_hub_is_known_by_its_name_and_nothing_is_left_on_it(held, monkeypatch):
+def test_a_model_from_the_hub_is_known_by_its_name_and_revision_and_nothing_is_left_on_it(held, monkeypatch):
     vector_set = open_vectors(held.version)
     on_hub = replace(vector_set.provenance.model, id="team/model", revision="0123abc")
     vector_set = replace(vector_set, provenance=replace(vector_set.provenance, model=on_hub))
@@ -290,6 +309,10 @@ def test_a_model_from_the_hub_is_known_by_its_name_and_nothing_is_left_on_it(hel
     monkeypatch.setattr(held.model.config, "name_or_path", "team/model")
     with steering_hooks(held.model, held.processor, vector_set, "open"):
         assert len(block._forward_hooks) > hooks
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="at 0123abc and fits no other model"):
+        cached = {"main": "models--team--model/snapshots/4567def/model.safetensors"}
+        patch.setattr("csteer.hooks.calls.try_to_load_from_cache", lambda *_, revision: cached.get(revision))
+        steering_hooks(held.model, None, vector_set, "open").__enter__()
     held.model.config.name_or_path = "team/other"
     with pytest.raises(UserError, match="fits no other model"), steering_hooks(held.model, None, vector_set, "open"):
         pass

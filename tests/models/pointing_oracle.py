@@ -1,4 +1,4 @@
-"""Pointing the plain way: whole uncached passes of the model's own eager attention, with a mask for each head."""
+"""Pointing and region tokens the plain way: whole uncached passes, with a mask for each head."""
 
 import re
 from contextlib import ExitStack
@@ -6,8 +6,11 @@ from functools import partial
 from itertools import accumulate
 
 import torch
+from torch.nn.functional import pad
 
 from benchmarks.oracle import Oracle
+from csteer.models.layout import Layout
+from csteer.models.query import Query
 
 
 class PointingOracle:
@@ -15,9 +18,12 @@ class PointingOracle:
         self.plain, self.model, self.tokenizer = Oracle(engine), engine.model, engine.chat.tokenizer
         self.view, self.query, self.steering = view, query, steering
         self.prompt = self.plain.inputs(view, query)["input_ids"][0].tolist()
-        self.covers = engine.chat.covers(view, self.prompt)
-        self.gains = steering.gains * steering.pointing.strength
-        self.gains[: steering.pointing.layer] = 0
+        layout, (edit,) = Layout(engine.chat, view, self.prompt), [e for e in steering.plan if e.site == "attention"]
+        after = (0, len(self.prompt) - len(layout.is_visual))
+        self.labels, self.shares = layout.labels, pad(layout.shares, after)
+        self.picture = pad(torch.tensor(layout.is_visual).float(), after)
+        self.gains = steering.tensors["gains"] * edit.strength
+        self.gains[: edit.layer] = 0
 
     def score(self, answer):
         tokens = self.plain.answer_tokens(answer)
@@ -29,7 +35,7 @@ class PointingOracle:
         texts = list(accumulate(pieces))  # up to and with each token
         start = texts[len(self.prompt) - 1].rindex(self.query.text)
         aimed = torch.stack([self._aimed_at(text[start:], len(p)) for text, p in zip(texts, pieces, strict=True)])
-        logits, weights = self._forward(answer, torch.nn.functional.pad(aimed, (0, len(answer))))
+        logits, weights = self._forward(answer, pad(aimed, (0, len(answer))))
         question = [at for at, text in enumerate(texts) if start < len(text) <= start + len(self.query.text)]
         for place, text in enumerate(texts[len(self.prompt) - 1 :]):
             if text.endswith("[") and not self._cited(text[start:]):
@@ -37,12 +43,12 @@ class PointingOracle:
         return logits
 
     def _cited(self, text):
-        return [label for label in re.findall(r"\[([^\[\]]+)\]", text) if label in self.covers.labels]
+        return [label for label in re.findall(r"\[([^\[\]]+)\]", text) if label in self.labels]
 
     def _aimed_at(self, text, last_piece):
         """[slots, prompt tokens] for the last token of `text`."""
-        cover = dict(zip(self.covers.labels, self.covers.shares, strict=True))
-        picture = torch.tensor(self.covers.is_visual).float()
+        cover = dict(zip(self.labels, self.shares, strict=True))
+        picture = self.picture
         cited, nothing = self._cited(text), 0 * picture
         if len(cited) > len(self._cited(text[:-last_piece])):
             return torch.stack([cover[cited[-1]], nothing, nothing, nothing, picture])
@@ -62,7 +68,7 @@ class PointingOracle:
             bias = torch.einsum("sh,qsk->hqk", self.gains[layer, :5], aimed)
             return arguments, named | {"attention_mask": (causal + bias)[None]}
 
-        picture, values = torch.nn.functional.pad(torch.tensor(self.covers.is_visual).float(), (0, len(answer))), []
+        picture, values = pad(self.picture, (0, len(answer))), []
         means = aimed / aimed.sum(-1, keepdim=True).clamp(min=1e-9)
         means[:, :4] -= aimed[:, :4].any(-1, keepdim=True) * picture / picture.sum()
 
@@ -81,16 +87,64 @@ class PointingOracle:
                 stack.enter_context(block.self_attn.register_forward_hook(lambda _, __, out: weights.append(out[1][0])))
                 stack.enter_context(block.self_attn.v_proj.register_forward_hook(lambda _, __, v: values.append(v[0])))
                 stack.enter_context(block.self_attn.o_proj.register_forward_pre_hook(partial(blended, layer)))
-            vectors = type(self.steering)(self.steering.vectors, self.steering.additions)
+            vectors = self.steering.with_plan([edit for edit in self.steering.plan if edit.site != "attention"])
             return self.plain.forward(self.view, self.query, answer, vectors)[1], torch.stack(weights)
 
     def _pull(self, weights, vocabulary):
         """`weights` is [layers, heads, question tokens, prompt tokens]."""
-        logs = torch.stack([((weights * cover).sum(-1) / cover.sum() + 1e-9).log() for cover in self.covers.shares])
+        logs = torch.stack([((weights * cover).sum(-1) / cover.sum() + 1e-9).log() for cover in self.shares])
         naming = (logs.mean(0) * self.gains[:, -2, :, None]).sum((0, 1)).softmax(0)
         evidence = ((logs - logs.mean(0)) * self.gains[:, -1, :, None] * naming).sum((1, 2, 3))
         pull = torch.zeros(vocabulary)
-        for label, amount in zip(self.covers.labels, evidence - evidence.min(), strict=True):
+        for label, amount in zip(self.labels, evidence - evidence.min(), strict=True):
             first = self.tokenizer.encode(label, add_special_tokens=False)[0]
             pull[first] = max(pull[first], amount)
         return pull
+
+
+@torch.no_grad()
+def logits_with_region_tokens(engine, view, question, answer, steering, embeddings):
+    """From the prompt's last token on, for a question that cites a region. `embeddings` has each label's tokens."""
+    model, tokenizer, (opening, closing) = engine.model, engine.chat.tokenizer, engine.family.picture_tags
+    count, filler = len(next(iter(embeddings.values()))), tokenizer.eos_token
+    spliced = re.sub(r"\[[^]]+\]", lambda found: found[0] + opening + filler * count + closing, question)
+    inputs = Oracle(engine).inputs(view, Query(spliced), answer)
+    tokens = inputs["input_ids"][0].tolist()
+    texts = list(accumulate(tokenizer.batch_decode([[token] for token in tokens])))
+    start = texts[-1].index(spliced)
+    cited = [["", *re.findall(r"\[([^]]+)\]", text[start:])][-1] for text in texts]
+    begun = [text[start:].rpartition("[")[2] for text in texts]
+    cited = [
+        label if [n for n in embeddings if n.startswith(label)] == [label] else c
+        for label, c in zip(begun, cited, strict=True)
+    ]
+    inserted = [
+        at for at, text in enumerate(texts) if start < len(text) <= start + len(spliced) and text.endswith(filler)
+    ]
+    targets = {slot: torch.zeros(len(tokens), len(tokens)) for slot in steering.config.slots}
+    for at, label in enumerate(cited):
+        if label:
+            targets["bias picture"][at] = torch.tensor([token in engine.chat.visual_tokens for token in tokens])
+            for key in inserted:
+                targets["bias latest tokens" if cited[key] == label else "bias other tokens"][at, key] = 1
+    last = len(tokens) - len(answer) - 1
+    positions = {"region_tokens": inserted, "last_prompt": [last], "answer_all": range(last + 1, len(tokens))}
+
+    def embed(_, arguments, named):
+        named["inputs_embeds"][0, inserted] = torch.cat([embeddings[cited[at]] for at in inserted[::count]])
+
+    def masked(layer, _, arguments, named):
+        bias = torch.einsum("sh,sqk->hqk", steering.tensors["gains"][layer], torch.stack(list(targets.values())))
+        return arguments, named | {"attention_mask": (bias + torch.full(bias.shape[1:], -torch.inf).triu(1))[None]}
+
+    def add(edit, _, __, hidden):
+        vectors = steering.tensors.get(f"vectors.{edit.site}", steering.tensors["vectors"])
+        hidden[0, list(positions[edit.site])] += edit.strength * vectors[edit.layer]
+
+    with ExitStack() as stack:
+        stack.enter_context(engine.decoder.register_forward_pre_hook(embed, with_kwargs=True))
+        for layer, block in enumerate(engine.decoder.layers):
+            stack.enter_context(block.self_attn.register_forward_pre_hook(partial(masked, layer), with_kwargs=True))
+        for edit in (edit for edit in steering.plan if edit.site != "attention"):
+            stack.enter_context(engine.decoder.layers[edit.layer].register_forward_hook(partial(add, edit)))
+        return model(**inputs, use_cache=False, logits_to_keep=len(answer) + 1).logits[0]

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from benchmarks.oracle import Oracle
+from csteer.designs import POINTED
 from csteer.errors import UserError
 from csteer.models.engine import Row
 from csteer.models.plain import Plain
 from csteer.models.steering import Steering
 from csteer.pictures.view import View
 from csteer.plan import Edit
+from tests.made_up_versions import random_weights
 from tests.models.test_engine import (
     ANSWER,
     DECOMPOSED,
@@ -39,7 +42,7 @@ ENGINES = {
 
 
 def plain(engine, shares=True):
-    return Plain(engine.model, engine.chat, engine.gate, shares)
+    return Plain(engine.model, engine.chat, shares)
 
 
 @pytest.mark.parametrize("name", ENGINES)
@@ -111,10 +114,14 @@ def test_rows_that_look_for_themselves_agree_with_the_oracle(tiny_engine, monkey
 @pytest.mark.parametrize("name", ["qwen3_5", "gemma3"])
 def test_gradients_pass_through_recurrent_layers_and_windows(tiny_engine, name):
     engine, plan = tiny_engine(name), (Edit("query_markers", 0, 1.0), Edit("answer_markers", 1, 1.0))
-    ours, theirs = (steer(plan).vectors.requires_grad_() for _ in range(2))
-    engine.score([Row(engine.prefill(image()), query(LONG), Steering(ours, plan))], [[ANSWER]])[0].backward()
+    ours, theirs = (steer(plan).tensors["vectors"].requires_grad_() for _ in range(2))
+    engine.score([Row(engine.prefill(image()), query(LONG), Steering({"vectors": ours}, plan))], [[ANSWER]])[
+        0
+    ].backward()
     oracle, tokens = Oracle(engine), engine.chat.answer(ANSWER)
-    logits = Oracle.forward.__wrapped__(oracle, image(), query(LONG), tokens[:-1], Steering(theirs, plan))[1]
+    logits = Oracle.forward.__wrapped__(oracle, image(), query(LONG), tokens[:-1], Steering({"vectors": theirs}, plan))[
+        1
+    ]
     logits.log_softmax(-1)[range(len(tokens)), tokens].mean().backward()
     assert ours.grad[0].abs().max() > 1e-3
     close(ours.grad, theirs.grad)
@@ -122,6 +129,6 @@ def test_gradients_pass_through_recurrent_layers_and_windows(tiny_engine, name):
 
 def test_the_plain_engine_refuses_pointing_by_name(tiny_engine):
     engine = tiny_engine("llava")
-    pointing = Steering(torch.zeros(4, 64), (Edit("attention", 0, 1.0),), torch.zeros(4, 5, 4))
+    pointing = Steering.of(random_weights(POINTED, np.random.default_rng(0)), (Edit("attention", 0, 1.0),), "cpu")
     with pytest.raises(UserError, match="`pointed` needs the fast engine"):
         engine.score([Row(engine.prefill(image()), query(SHORT), pointing)], [["Yes"]])

@@ -10,9 +10,10 @@ from PIL import Image
 from benchmarks.oracle import Oracle
 from csteer.errors import UserError
 from csteer.items.markers import marker_spans
+from csteer.models import decoding
 from csteer.models.engine import Engine, Row
-from csteer.models.prefix import Prefix
 from csteer.models.query import Query, make_query
+from csteer.models.rows import KEYS_PER_TOKEN, Prefix
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import Steering
 from csteer.models.tree import Tree
@@ -45,7 +46,7 @@ def query(text):
 
 
 def steer(plan, seed=0, shape=(4, 64)):
-    return Steering(torch.randn(shape, generator=torch.Generator().manual_seed(seed)), plan)
+    return Steering({"vectors": torch.randn(shape, generator=torch.Generator().manual_seed(seed))}, plan)
 
 
 def close(ours, theirs, tolerance=1e-4):
@@ -124,7 +125,7 @@ def test_finished_rows_leave_without_disturbing_the_rest(engine, monkeypatch):
     prefix = engine.prefill(image())
     rows = [Row(prefix, query(SHORT), steer(EVERYWHERE), seed) for seed in range(11)]
     whole = engine.decode(rows, 6, 1.0)
-    monkeypatch.setattr(engine, "stops", torch.tensor([whole[1].tokens[0], whole[9].tokens[3]]))
+    monkeypatch.setattr(engine, "stops", [whole[1].tokens[0], whole[9].tokens[3]])
     expected = [row.tokens[: {1: 0, 9: 3}.get(index)] for index, row in enumerate(whole)]
     stopped = engine.decode(rows, 6, 1.0)
     assert [row.tokens for row in stopped] == expected
@@ -149,12 +150,12 @@ def test_the_steered_tokens_spell_the_markers_and_not_our_example(tiny_engine, f
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_gate_covers_fused_brackets_and_gives_up_on_an_open_one(tiny_engine, family):
+def test_an_answers_markers_include_fused_brackets_and_an_open_one_runs_out(tiny_engine, family):
     engine = tiny_engine(family)
 
     def gated(text):
-        tokens = engine.chat.answer(text)
-        return engine.chat.tokenizer.decode([tokens[position] for position in engine.gate.scan(tokens)])
+        row = Row(engine.prefill(image()), query("?"), steer(DECOMPOSED))
+        return "".join(token["text"] for token in engine.steered_tokens(row, engine.chat.answer(text)))
 
     assert gated("see [1][2] and [red box] now").strip() == "[1][2] [red box]"
     assert gated("so [ a b c d e f g h i j k").strip() == "[ a b c d e f g h"
@@ -179,8 +180,8 @@ def test_decoding_and_teacher_forcing_steer_the_same_tokens(engine):
 def test_no_state_is_left_between_pictures(tiny_engine, family):
     engine = tiny_engine(family)
     views = [image(size=(320, 256)), image(size=(64, 64)), image(size=(320, 256))]
-    first, _, third = (engine.score([Row(engine.prefill(view), query(SHORT))], [["Yes", "No"]])[0] for view in views)
-    assert torch.equal(first, third)
+    first, second, third = (engine.score([Row(engine.look(view), query(SHORT))], [["Yes", "No"]])[0] for view in views)
+    assert torch.equal(first, third) and not torch.equal(first, second)
 
 
 @needs_data
@@ -200,7 +201,7 @@ def test_every_row_is_captured_and_steered_at_the_blocks_own_output(engine, laye
     rows = [Row(prefix, query(text), how) for how in (None, steering) for text in (SHORT, LONG)]
     plain, steered = engine.capture(rows, [ANSWER] * 4).split(2)
     assert torch.equal(steered[:, :layer], plain[:, :layer])
-    assert torch.equal(steered[:, layer], plain[:, layer] + 2 * steering.vectors[layer])
+    assert torch.equal(steered[:, layer], plain[:, layer] + 2 * steering.tensors["vectors"][layer])
 
 
 @needs_data
@@ -227,14 +228,6 @@ def test_max_pixels_bounds_the_visual_tokens(tiny_engine, family, most):
     )
 
 
-def test_a_request_with_neither_marks_nor_markers_is_not_steered(engine):
-    view, asked = replace(image(), marked=False), query("What is this?")
-    (decoded,) = engine.decode(
-        [Row(engine.prefill(view), asked, steer(edits_at(["last_prompt", "answer_all"], [1], 50)))], 5
-    )
-    assert list(decoded.tokens) == Oracle(engine).generate(view, asked, 5)
-
-
 def test_special_tokens_in_a_question_stay_text(engine):
     tokens = engine.chat.prompt("", Query("<image><end_of_utterance>")).tokens
     assert engine.model.config.image_token_id not in tokens
@@ -243,19 +236,18 @@ def test_special_tokens_in_a_question_stay_text(engine):
 
 def test_gradients_match_finite_differences(engine):
     prefix, base = engine.prefill(image()), steer(EVERYWHERE)
-    direction = steer((), seed=5).vectors
+    direction = steer((), seed=5).tensors["vectors"]
 
     def score(step):
-        return engine.score(
-            [Row(prefix, query(LONG), Steering(base.vectors + step * direction, base.plan))], [[ANSWER]]
-        )[0][0]
+        moved = Steering({"vectors": base.tensors["vectors"] + step * direction}, base.plan)
+        return engine.score([Row(prefix, query(LONG), moved)], [[ANSWER]])[0][0]
 
     step = torch.zeros((), requires_grad=True)
     score(step).backward()
     assert float(step.grad) == pytest.approx(float(score(0.01) - score(-0.01)) / 0.02, rel=0.05)
 
 
-def test_out_of_memory_shrinks_the_batch_and_changes_no_result(engine, monkeypatch):
+def test_out_of_memory_shrinks_that_batch_alone_and_changes_no_result(engine, monkeypatch):
     rows = [Row(engine.prefill(image()), query(SHORT))] * 6
     answers = [f"{number} {ANSWER}" for number in range(6)]
     expected, run = engine.capture(rows, answers), Tree.run
@@ -268,7 +260,32 @@ def test_out_of_memory_shrinks_the_batch_and_changes_no_result(engine, monkeypat
     monkeypatch.setattr(Tree, "run", small_device)
     monkeypatch.setattr(engine, "token_budget", 384)
     close(engine.capture(rows, answers), expected)
-    assert engine.token_budget < 50
+    assert engine.token_budget == 384 and engine.prefill(image()).keys is engine.prefill(image()).keys
+
+
+def test_a_prompt_is_read_once_however_many_choices_and_long_work_can_be_stopped(engine):
+    row, read = Row(engine.prefill(image()), query("Is [1] red? " * 100)), []
+    choices = [f"A thing of kind {number}" for number in range(300)]
+    with engine.decoder.layers[0].register_forward_hook(lambda _, __, hidden: read.append(hidden.shape[1])):
+        engine.score([row], [choices])
+    assert engine.token_budget < len(row.branch(engine.chat).tokens) < sum(read) < 700 + 100
+    with pytest.raises(ZeroDivisionError):
+        engine.score([row], [choices], meanwhile=lambda: 1 / 0)
+
+
+def test_a_decoding_batch_holds_no_more_keys_than_its_budget_with_its_padding(engine, monkeypatch):
+    rows = [Row(engine.prefill(image(seed % 2)), query(SHORT)) for seed in range(6)]
+    rows.append(Row(engine.prefill(View(tuple(map(picture, range(8))), True)), query(SHORT)))
+    held, begin = [], decoding._Memory.begin_step
+
+    def counting(memory, live):
+        held.append((memory._keys.shape[1], memory._keys.shape[3]))
+        begin(memory, live)
+
+    monkeypatch.setattr(decoding._Memory, "begin_step", counting)
+    monkeypatch.setattr(engine, "token_budget", 64)
+    engine.decode(rows, 2)
+    assert max(held)[0] > 1 and all(lanes == 1 or lanes * keys <= 64 * KEYS_PER_TOKEN for lanes, keys in held)
 
 
 def test_a_layer_out_of_range_is_refused():

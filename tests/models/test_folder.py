@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from csteer.files import content_digest, digest
@@ -30,6 +32,8 @@ def test_a_file_that_loading_reads_makes_another_model(folder, name):
 
 def test_a_revision_that_hashed_every_file_still_fits(folder):
     stored = "local-" + digest({path.name: content_digest(path) for path in folder.iterdir()})
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
     (folder / "notes.txt").write_text("mine")
     assert folder_revision(folder, stored) == stored
     (folder / "part-1.safetensors").write_text("other")

@@ -5,13 +5,14 @@ import shutil
 
 import pytest
 import torch
+from cachetools import LRUCache
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText
 
 from csteer.errors import UserError
 from csteer.models import proof
 from csteer.models.checkpoint import inspect_checkpoint
-from csteer.models.engine import Engine, RecentPrefixes, Row
+from csteer.models.engine import Engine, Row
 from csteer.models.families.qwen import Qwen3VL
 from csteer.models.settings import ModelSettings
 from tests.models.test_engine import EVERYWHERE, SHORT, assert_parity, image, query, steer
@@ -160,8 +161,8 @@ def test_a_model_that_is_spread_over_devices_runs_on_the_plain_engine(folder, ti
 @pytest.mark.parametrize("name", ["llava_onevision", "llava"])
 def test_the_latest_looks_are_kept_in_bounded_memory(tiny_engine, monkeypatch, name):
     engine = tiny_engine(name)
-    monkeypatch.setattr(engine, "_recent", RecentPrefixes(2 * engine.prefill(image()).nbytes))
-    first, second = engine.prefill(image(1)), engine.prefill(image(2))
-    assert engine.prefill(image(1)) is first
+    monkeypatch.setattr(engine, "_recent", LRUCache(2 * engine.prefill(image()).nbytes, lambda look: look.nbytes))
+    first, second = engine.prefill(image(1)).keys, engine.prefill(image(2)).keys
+    assert engine.prefill(image(1)).keys is first
     engine.prefill(image(3))
-    assert engine.prefill(image(1)) is first and engine.prefill(image(2)) is not second
+    assert engine.prefill(image(1)).keys is first and engine.prefill(image(2)).keys is not second

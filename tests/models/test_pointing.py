@@ -7,9 +7,11 @@ import torch
 from PIL import Image
 
 from csteer import Box, Mask, Point, UserError
+from csteer.designs import POINTED
 from csteer.models import tree
+from csteer.models.branch import Cursor
 from csteer.models.engine import Engine, Row
-from csteer.models.pointing import EVERYWHERE, NO_AIM, SLOTS, Aim, Cursor
+from csteer.models.pointing import NO_AIM, Aim
 from csteer.models.settings import ModelSettings
 from csteer.models.steering import Steering
 from csteer.pictures.overlay import MarkStyle
@@ -31,7 +33,8 @@ QUESTIONS = ["Is [1] red?", "Is [12] between [1] and [red box]?", "Which number 
 
 def steering(seed=0, plan=PLAN):
     random = torch.Generator().manual_seed(seed)
-    return Steering(torch.randn(4, 64, generator=random), plan, torch.randn(4, len(SLOTS), 4, generator=random))
+    tensors = {"vectors": torch.randn(4, 64, generator=random), "gains": torch.randn(4, 12, 4, generator=random)}
+    return Steering(tensors, plan, POINTED.edits)
 
 
 def shown(engine, pictures, regions, **how):
@@ -61,14 +64,15 @@ def test_a_region_covers_the_tokens_that_change_when_it_is_painted(tiny_model, f
     _, before = embedded(engine, shown(engine, pictures, **how))
     pictures[-1].paste("red", box)
     prefix, after = embedded(engine, shown(engine, pictures, **how))
-    change, (cover,) = (after - before).norm(dim=1), prefix.covers.shares
+    (cover,) = prefix.regions.layout.shares
+    change = (after - before).norm(dim=1)[: len(cover)]
     assert cover.max() == 1 and change[cover > 0.6].min() > change[cover == 0].max()
 
 
 def test_masks_and_points_cover_their_own_cells(tiny_engine):
     engine = tiny_engine()
     regions = [Mask([0, 0, 160, 0, 0, 160]), Point(150, 10), Box(0, 0, 30, 20)]
-    covers = engine.prefill(shown(engine, [picture(size=(160, 160))], regions, marked=True)).covers
+    covers = engine.prefill(shown(engine, [picture(size=(160, 160))], regions, marked=True)).regions.layout
     triangle, point, box = covers.shares[:, covers.is_visual].reshape(3, 8, 8)
     assert triangle[0, 0] == 1 and triangle[7, 7] == 0 and 0.4 < triangle[3, 4] < 0.6
     assert point.nonzero().tolist() == [[0, 7]] and box[0, :3].tolist() == [1, 0.5, 0] and not box[1:].any()
@@ -77,17 +81,17 @@ def test_masks_and_points_cover_their_own_cells(tiny_engine):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_cursor_follows_any_label_however_it_is_cut_into_tokens(tiny_engine, family):
     tokenizer = tiny_engine(family).chat.tokenizer
-    cursor = Cursor(tokenizer, ["1", "12", "red box"])
+    cursor = Cursor(["1", "12", "red box"])
 
     def last_aim(text):
-        return [cursor.step(token) for token in tokenizer.encode(text, add_special_tokens=False)][-1]
+        return [cursor.step(tokenizer.decode(token)) for token in tokenizer.encode(text, add_special_tokens=False)][-1]
 
     assert last_aim("[7] is [x") == NO_AIM
     assert last_aim("] or [1") == NO_AIM
     assert last_aim("2],[1] is").latest == 0
     assert last_aim(" [red box][12] is")[1:3] == (1, 2)
-    assert last_aim(" or [12]") == Aim(own=1, picture=EVERYWHERE)
-    assert last_aim(" and [1][red box], [red box] is") == Aim(latest=2, earlier=0, others=5, picture=EVERYWHERE)
+    assert last_aim(" or [12]") == Aim(own=1)
+    assert last_aim(" and [1][red box], [red box] is") == Aim(latest=2, earlier=0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -121,7 +125,7 @@ def test_decoding_points_at_the_markers_that_the_model_writes(tiny_engine, monke
 
         with engine.model.get_output_embeddings().register_forward_hook(dictate):
             engine.decode([Row(other, query(text), steering(1)), Row(row.prefix, query(text)), row], len(script))
-        ours = torch.stack([logits[-1] for logits in seen]).clone()
+        ours = torch.stack([logits[1] for logits in seen]).clone()  # the longest prompts come last
         ours[range(len(script)), script] -= 1000
         close(ours, PointingOracle(engine, view, row.query, row.steering).logits(script[:-1]), 1e-3)
 
@@ -129,15 +133,17 @@ def test_decoding_points_at_the_markers_that_the_model_writes(tiny_engine, monke
 def test_zero_gains_change_nothing_and_every_slot_gets_a_gradient(tiny_engine):
     engine = tiny_engine()
     prefix = engine.prefill(shown(engine, [picture()], REGIONS))
-    zeros = Steering(torch.zeros(4, 64), PLAN, torch.zeros(4, len(SLOTS), 4))
-    small = replace(zeros, gains=(0.1 * steering().gains).requires_grad_())
+    gains = (0.1 * steering().tensors["gains"]).requires_grad_()
+    zeros, small = (
+        Steering({"vectors": torch.zeros(4, 64), "gains": g}, PLAN, POINTED.edits) for g in (0 * gains, gains)
+    )
     plain, zero, moved = (
         torch.stack(engine.score([Row(prefix, query(text), how) for text in QUESTIONS], [["[1]", "[2]"]] * 3))
         for how in (None, zeros, small)
     )
     close(zero, plain)
     moved[:, 0].sum().backward()
-    assert small.gains.grad.abs().amax((0, 2)).min() > 0
+    assert gains.grad.abs().amax((0, 2)).min() > 0
 
 
 def test_pointing_without_regions_is_refused(tiny_engine):

@@ -29,7 +29,7 @@ def test_rows_have_their_own_temperature_and_length_and_go_on_where_they_stopped
 def test_an_answer_taken_up_within_a_marker_is_steered_as_if_it_had_not_stopped(tiny_engine):
     engine, states = tiny_engine(), []
     row, script = Row(engine.prefill(image()), query(SHORT), steer(DECOMPOSED)), engine.chat.answer(ANSWER)
-    opened = 1 + engine.gate.scan(script)[0]
+    opened = 1 + next(at for at, token in enumerate(script) if "[" in engine.chat.piece(token))
 
     def dictate(tokens):
         def hook(_, inputs, logits):

@@ -87,5 +87,8 @@ def test_cleaning_keeps_the_plain_build_and_naming_the_own_registry_changes_noth
 
 def test_format_1_opens():
     vector_set = open_vectors(Path(__file__).parents[1] / "stored" / "format-1")
-    assert vector_set.vectors.shape == (4, 64) and vector_set.plan_for("choices")[0].site == "query_markers"
+    assert (
+        vector_set.weights.tensors["vectors"].shape == (4, 64)
+        and vector_set.plans["choices"][0].site == "query_markers"
+    )
     assert vector_set.model().dtype == "float32"

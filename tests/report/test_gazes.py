@@ -7,12 +7,11 @@ import safetensors.numpy
 from csteer.datasets import load_items
 from csteer.datasets.request import Request
 from csteer.items.regions import Box
-from csteer.models.pointing import SLOTS
 from csteer.pictures.media import open_picture
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
-from csteer.weights import Weights
+from csteer.weights import EditConfig, Weights
 from csteer.worker import jobs
 from csteer.worker.asker import Asker
 
@@ -27,9 +26,9 @@ def maps(tiny_engine, tmp_path):
     width, height = open_picture(item.images[0]).size
     item = replace(item, question=QUESTION, regions=(Box(label="1", x0=0.9 * width, y0=0, x1=width, y1=0.1 * height),))
     config = asker.engine.model.config.get_text_config()
-    gains = np.zeros((config.num_hidden_layers, len(SLOTS), config.num_attention_heads), np.float32)
-    gains[:, SLOTS.index("blend latest")] = 1
-    weights = Weights(np.zeros((config.num_hidden_layers, config.hidden_size), np.float32), gains)
+    gains = np.ones((config.num_hidden_layers, 1, config.num_attention_heads), np.float32)
+    vectors = np.zeros((config.num_hidden_layers, config.hidden_size), np.float32)
+    weights = Weights({"vectors": vectors, "gains": gains}, EditConfig(("blend latest",)))
     plan = edits_at(["attention"], [0], 1.0)
     return lambda general: safetensors.numpy.load(jobs.attention_maps(asker, [item], weights, plan, general))[item.id]
 

@@ -61,7 +61,7 @@ def record(folder):
     csteer("vectors", "promote", "models:/demo/1", "--force")
     csteer("vectors", "export", "models:/demo@champion", "export")
     asked = {"image": "pictures/shelf-2.png", "regions": REGIONS}
-    write_jsonl(ROOT / "asked.jsonl", [asked | {"question": text, "choices": choices} for text, choices in ASKED])
+    write_jsonl(ROOT / "asked.jsonl", [asked | {"id": text, "question": text, "choices": c} for text, c in ASKED])
     csteer("predict", "asked.jsonl", "--vectors", "export", "--out", "answers.jsonl", "--compare", "--max-tokens", "6")
     with tarfile.open(folder / "workspace.tar.xz", "w:xz") as archive:
         archive.add(ROOT, ".", filter=lambda entry: None if Path(entry.name).name in LEFT_OUT else entry)

@@ -37,7 +37,10 @@ def test_the_registry_its_champion_and_the_export_open_whole(workspace, tmp_path
     assert version["aliases"] == ["champion"] and "models:/demo/1" in workspace.run("vectors", "list")
     for vectors in (CHAMPION, "export", "data"):
         vector_set = open_vectors(vectors, workspace.root)
-        assert vector_set.vectors.shape == (30, 576) and vector_set.plans.keys() == {"choices", "open"}
+        assert vector_set.weights.tensors["vectors"].shape == (30, 576) and vector_set.plans.keys() == {
+            "choices",
+            "open",
+        }
         assert "rewrite" in workspace.run("vectors", "show", vectors)
     assert workspace.json("vectors", "import", "export", "--name", "imported")["new"]
     for number, vectors in enumerate([CHAMPION, "models:/imported/1"]):

@@ -44,6 +44,7 @@ class Family(ABC):
     least_tokens = 1  # of one picture or frame
     has_video_format = True
     knows_layout = False  # whether it has `token_grid` and `token_cells`, which pointing and attention maps need
+    picture_tags = "", ""  # around a picture's tokens, and so around region tokens
 
     def __init__(self, max_pixels: int | None) -> None:
         self.max_pixels = max_pixels
@@ -69,6 +70,14 @@ class Family(ABC):
     ) -> list[Cells]:
         """The layout of a prompt's visual tokens. `runs` has the length of each unbroken run of them."""
         raise UserError(NO_LAYOUT)
+
+    def connector(self, model: Any) -> Any:
+        """The module that makes a visual token of a square of the tower's patches, given row by row, if it is known."""
+        return None
+
+    def patches_a_side(self, model: Any) -> int:
+        """Of that square."""
+        return 1
 
     def video_options(self, processor: Any, view: View) -> dict[str, Any]:
         """The processor's `videos_kwargs`, beyond the frames' times."""

@@ -11,6 +11,7 @@ TILE, MOST_TILES = 448, 12
 
 class InternVL(Family):
     knows_layout = True
+    picture_tags = "<img>", "</img>"
     least_tokens = 256
 
     def _tiles(self, is_frame: bool) -> int:

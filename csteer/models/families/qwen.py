@@ -13,6 +13,7 @@ IMAGE_PIXELS, FRAME_PIXELS = 1024 * 1024, 640 * 480  # one token covers 32 x 32 
 
 class Qwen3VL(Family):
     knows_layout = True
+    picture_tags = "<|vision_start|>", "<|vision_end|>"
 
     def _most_pixels(self, is_frame: bool) -> int:
         return self.max_pixels or (FRAME_PIXELS if is_frame else IMAGE_PIXELS)

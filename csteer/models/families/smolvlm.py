@@ -16,6 +16,7 @@ class SmolVLM(Family):
     least_tokens = 64
     has_video_format = False
     knows_layout = True
+    picture_tags = "<fake_token_around_image><global-img>", "<fake_token_around_image>"
 
     def _long_side(self, is_frame: bool) -> int:
         return TILE if is_frame else TILE * max(1, math.isqrt(self.max_pixels or 0) // TILE)
@@ -42,6 +43,12 @@ class SmolVLM(Family):
                 cells += tiled(picture, int(tags[-1][0]), int(tags[-1][1]), side)
             cells.append(Cells((picture,), side, side))
         return cells
+
+    def connector(self, model: Any) -> Any:
+        return model.model.connector.modality_projection
+
+    def patches_a_side(self, model: Any) -> int:
+        return int(model.config.scale_factor)
 
 
 class SmolVLM2(SmolVLM):
