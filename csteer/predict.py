@@ -1,166 +1,213 @@
 """Answers a file of questions. A bad record gets a line with its `error`, and costs nothing else.
 
-Lines are appended as they come. A hidden file beside the output says what they answer, so that no line is kept for a
-record or a version that has changed since.
+Lines are appended as they come. A hidden journal beside the output says what each answer was given for, so that a
+changed record is asked again, and so that no answer gives way to an error or to another file's answer.
 """
 
 import io
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from csteer.datasets.records import item_files, item_from_record
+from csteer.datasets.records import item_files, item_from_record, region_from_record
 from csteer.errors import UserError
-from csteer.files import digest, read_json, write_json, write_jsonl
-from csteer.items.item import Item
+from csteer.files import check_writable, content_digest, digest, write_jsonl
+from csteer.items.forms import as_name
 from csteer.items.user_files import parse_json, read_bytes
-from csteer.pictures.media import file_version
-from csteer.questions import Question
-from csteer.steered import BATCH, Reply, SteeredModel
+from csteer.questions import Answer, Question
+from csteer.steered import BATCH, SteeredModel
 
 Line = dict[str, Any]
+Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]  # given how many records are to do
+_ELSEWHERE = "name another --out, or delete it"
 
 
-@contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    if path.is_dir():
-        raise UserError(f"{path} is a folder; give --out a file's name")
-    try:
-        with FileLock(path.with_name(f".{path.name}.lock"), timeout=0):
-            yield
-    except Timeout:
-        raise UserError(f"another csteer predict is writing {path}; wait for it, or name another --out") from None
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    id: str | None
+    text: str  # a hash of what is written
+    files: str | None = None  # a hash of the files that it names; None if they cannot be read
+    question: Question | None = None
+    each: bool = False
+    error: str = ""
+
+    @property
+    def entry(self) -> Line:
+        return {"id": self.id, "text": self.text, "files": self.files}
 
 
-def resume(path: Path, run: str, keys: Mapping[str, str], ids: set[Any]) -> dict[str, Line]:
-    """The answers that still hold, by id; the file is left with those alone.
+def predict_file(
+    model: SteeredModel, questions: Path, out: Path, compare: bool, max_tokens: int, progress: Progress
+) -> tuple[list[Line], list[str]]:
+    """The output's lines, and the errors of records that keep an earlier answer."""
+    check_writable(out)
+    if out.exists() and questions.exists() and out.samefile(questions):
+        raise UserError("--out names the questions' own file; name another")
+    records, real = _read(questions, max_tokens), out.resolve()
+    journal = real.with_name(f".{real.name}.resume")
+    source = os.path.relpath(questions.resolve(), real.parent)
+    run = {"options": digest([model.identity(), compare, max_tokens]), "file": source}
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(real.with_name(f".{real.name}.lock"), timeout=0))
+        except Timeout:
+            raise UserError(f"another csteer predict is writing {out}; wait for it, or name another --out") from None
+        answers, entries = _resume(out, journal, run, records)
+        lines = {record.line: answers[record.id] for record in records if entries.get(record.id) == record.entry}
+        waiting, unasked = [record for record in records if record.line not in lines], []
+        if any(record.question for record in waiting):
+            model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
+        step = stack.enter_context(progress(len(waiting)))
+        first_lines = {record.id: record.line for record in reversed(records)}
+        for start in range(0, len(waiting), BATCH):
+            batch = waiting[start : start + BATCH]
+            results = list(zip(batch, _answer(model, batch, compare), strict=True))
+            _append(out, [line for record, line in results if "error" not in line or record.id not in answers])
+            _append(journal, [record.entry for record, line in results if "error" not in line])
+            for record, line in results:
+                if "error" in line and record.id in answers and record.line == first_lines[record.id]:
+                    unasked.append(line["error"])
+                    line = _kept(answers[record.id], entries.get(record.id), record, line["error"])
+                lines[record.line] = line
+            step(len(batch))
+        in_order = [lines[record.line] for record in records]
+        write_jsonl(out, in_order)
+    return in_order, unasked
 
-    `run` stands for the version and the options, and `keys` for each good record's content. `ids` are all records'.
-    """
-    notes, kept = path.with_name(f".{path.name}.resume"), {}
-    if path.exists() and path.stat().st_size:
-        earlier = _earlier_keys(notes, path, run)
-        answered = {line["id"]: line for line in _whole_lines(path) if "answer" in line}
-        if strays := [name for name in answered if name not in ids]:
-            raise UserError(f"{path} answers other questions, such as {strays[0]}; name another --out, or delete it")
-        kept = {name: answered[name] for name, key in keys.items() if name in answered and earlier.get(name) == key}
-    write_jsonl(path, kept.values())
-    write_json(notes, {"run": run, "records": keys})
-    return kept
+
+def _kept(answer: Line, entry: Line | None, record: _Record, error: str) -> Line:
+    """Files that are only away, as on an unmounted disk, leave the answer as it is."""
+    is_unchanged = entry and entry["text"] == record.text and record.files is None
+    return answer if is_unchanged else answer | {"stale": error}
 
 
-def append(path: Path, lines: Sequence[Line]) -> None:
+def _resume(out: Path, journal: Path, run: Line, records: Sequence[_Record]) -> tuple[dict[Any, Line], dict[Any, Line]]:
+    """The finished answers and their journal entries, by id. Both files are left with those alone."""
+    answers: dict[Any, Line] = {}
+    entries: dict[Any, Line] = {}
+    if out.exists() and out.stat().st_size:
+        began, *noted = _whole_lines(journal) or [{}]
+        if "options" not in began:
+            raise UserError(f"{out} exists and is no run to resume; {_ELSEWHERE}")
+        answers = {line.get("id"): line for line in _whole_lines(out) if "answer" in line or "answers" in line}
+        entries = {entry["id"]: entry for entry in noted if entry["id"] in answers}
+        if answers and began["options"] != run["options"]:
+            raise UserError(f"{out} was begun with another version or other options; give those, {_ELSEWHERE}")
+        if other := _other_questions(answers, entries, records, is_same_file=began["file"] == run["file"]):
+            raise UserError(f"{out} answers other questions, such as id {other[0]} of {began['file']}; {_ELSEWHERE}")
+    answers = {name: {key: line[key] for key in line if key != "stale"} for name, line in answers.items()}
+    write_jsonl(journal, [run, *entries.values()])
+    write_jsonl(out, answers.values())
+    return answers, entries
+
+
+def _other_questions(
+    answers: dict[Any, Line], entries: dict[Any, Line], records: Sequence[_Record], is_same_file: bool
+) -> list[Any]:
+    """A file may be edited. Another file, or one in which no answered record is left as it was, replaces nothing."""
+    now = {record.id: record for record in reversed(records)}
+    if gone := [name for name in answers if name not in now]:
+        return gone
+    if not is_same_file:
+        return [name for name, entry in entries.items() if entry != now[name].entry]
+    edited = [name for name, entry in entries.items() if entry["text"] != now[name].text]
+    return edited if len(edited) == len(entries) else []
+
+
+def _whole_lines(path: Path) -> list[Line]:
+    lines = []
+    for text in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):  # a kill may leave half a line
+            lines.append(json.loads(text))
+    return [line for line in lines if isinstance(line, dict)]
+
+
+def _append(path: Path, lines: Sequence[Line]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.writelines(json.dumps(line) + "\n" for line in lines)
 
 
-def _earlier_keys(notes: Path, path: Path, run: str) -> dict[str, str]:
-    try:
-        earlier = read_json(notes)
-        if earlier["run"] == run:
-            return dict(earlier["records"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UserError(f"{path} exists and is no run to resume; name another --out, or delete it") from None
-    raise UserError(
-        f"{path} was begun with another version or other options; give those, name another --out, or delete it"
-    )
+def _read(path: Path, max_tokens: int) -> list[_Record]:
+    records: list[_Record] = []
+    first_lines: dict[str | None, int] = {}
+    for number, line in _numbered_lines(path):
+        record = _Record(number, None, "")
+        try:
+            if re.search("[\udc80-\udcff]", line):
+                raise UserError("it is not UTF-8 text; save the file as UTF-8")
+            written = parse_json(line, "it")
+            name = as_name(written.get("id")) if isinstance(written, dict) else None
+            if name and first_lines.setdefault(name, number) != number:
+                record = replace(record, id=name)
+                raise UserError(f"line {first_lines[name]} has the same id; give each record its own")
+            if isinstance(written, dict):
+                written["answer"] = ""
+            record = _Record(number, name, digest(written))
+            records.append(_with_question(record, written, path.parent, max_tokens))
+        except UserError as error:
+            records.append(replace(record, error=str(error)))
+    return records
 
 
-def _whole_lines(path: Path) -> Iterator[Line]:
-    for text in path.read_bytes().splitlines():
-        with suppress(ValueError):  # a kill may leave half a line
-            if isinstance(line := json.loads(text), dict) and isinstance(line.get("id"), str):
-                yield line
-
-
-@dataclass(frozen=True, eq=False)
-class _Record:
-    line: int
-    id: Any
-    item: Item | None = None
-    key: str = ""  # changes with the record and its files
-    error: str = ""
-
-    def failure(self, error: str) -> Line:
-        return {"id": self.id, "error": f"line {self.line}: {error}"}
-
-
-def predict_file(
-    model: SteeredModel, questions: Path, out: Path, compare: bool, max_tokens: int, tick: Callable[[int, int], None]
-) -> list[Line]:
-    """`tick` is told how many records are done, and of how many."""
-    if out.exists() and questions.exists() and out.samefile(questions):
-        raise UserError("--out names the questions' own file; name another")
-    if not (records := list(_read(questions))):
-        raise UserError(f"{questions} has no records; write one JSON object on each line")
-    with sole_writer(out):
-        keys = {record.id: record.key for record in records if record.item}
-        run = digest([model.identity(), compare, max_tokens])
-        kept = resume(out, run, keys, {record.id for record in records})
-        lines = {record.line: kept[record.id] for record in records if record.item and record.id in kept}
-        waiting = [record for record in records if record.line not in lines]
-        tick(len(lines), len(records))
-        if any(record.item for record in waiting):
-            model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
-        for start in range(0, len(waiting), BATCH):
-            answered = _answer(model, waiting[start : start + BATCH], compare, max_tokens)
-            append(out, [answered[line] for line in sorted(answered)])
-            lines |= answered
-            tick(len(lines), len(records))
-        in_order = [lines[record.line] for record in records]
-        write_jsonl(out, in_order)
-    return in_order
-
-
-def _read(path: Path) -> Iterator[_Record]:
-    first_line: dict[str, int] = {}
+def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     content = read_bytes(path)
-    # A byte that is no text spoils only its own line, which the parser then refuses.
-    lines = io.StringIO(content.decode(json.detect_encoding(content), errors="backslashreplace"), newline=None)
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        name = None
-        try:
-            record = parse_json(line.strip(), "it")
-            if isinstance(record, dict):
-                name = str(record["id"]) if isinstance(record.get("id"), str | int) else None
-                record["answer"] = ""
-            item = item_from_record(record, path.parent)
-            if first_line.setdefault(item.id, number) != number:
-                raise UserError(f"line {first_line[item.id]} has the same id; give each record its own")
-            yield _Record(number, item.id, item, digest([record, _file_versions(item)]))
-        except UserError as error:
-            yield _Record(number, name, error=str(error))
+    try:  # a byte that is no text spoils only its own line
+        text = content.decode(json.detect_encoding(content), errors="surrogateescape")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise UserError(f"{path} has no records; write one JSON object on each line")
+    if text.lstrip().startswith(("[", "{\n", "{\r")):
+        raise UserError(f"{path} is JSON, not JSON Lines; write one whole object on each line (`jq -c` does)")
+    lines = enumerate(io.StringIO(text, newline=None), start=1)
+    return ((number, line.strip()) for number, line in lines if line.strip())
 
 
-def _file_versions(item: Item) -> list[tuple[int, int]]:
-    versions = []
-    for path in item_files(item):
-        with suppress(UserError):  # a missing file is reported when it is needed
-            versions += [file_version(file)[1:] for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-    return versions
+def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -> _Record:
+    each = written.pop("each", None) if isinstance(written, dict) else None
+    if not isinstance(each, bool | None):
+        raise UserError("`each` must be true or false, without quotes")
+    # Regions that are asked about one by one may be more than one question can mark.
+    apart = written.pop("regions") if each and isinstance(written.get("regions"), list) else []
+    item = item_from_record(written, base)
+    item = replace(item, regions=item.regions or tuple(region_from_record(region, base) for region in apart))
+    with suppress(OSError):  # reported when the record is asked
+        record = replace(record, files=digest([content_digest(file) for file in item_files(item)]))
+    media = item.video or item.images
+    question = Question(media, item.question, item.choices, item.regions, item.fps, True, max_tokens, item.marked)
+    return replace(record, question=question, each=bool(each))
 
 
-def _answer(model: SteeredModel, records: Sequence[_Record], compare: bool, max_tokens: int) -> dict[int, Line]:
-    lines: dict[int, Line] = {}
-    begun: dict[_Record, list[Reply]] = {}
+def _answer(model: SteeredModel, records: Sequence[_Record], compare: bool) -> list[Line]:
+    arms = (True, False) if compare else (True,)
+    results: dict[int, Line] = {}
+    begun = {}
     for record in records:
-        if not (item := record.item):
-            lines[record.line] = record.failure(record.error)
-            continue
-        media = item.video or item.images
-        asked = Question(media, item.question, item.choices, item.regions, item.fps, True, max_tokens, item.marked)
         try:
-            begun[record] = [model.begin(one) for one in [asked, *[replace(asked, steer=False)] * compare]]
+            if not (question := record.question):
+                raise UserError(record.error)
+            if record.each:
+                by_arm = [ask_each(model, replace(question, steer=arm)) for arm in arms]
+                by_region = zip(*by_arm, strict=True)
+                results[record.line] = {"answers": [answer.to_json(*plain) for answer, *plain in by_region]}
+            else:
+                begun[record.line] = [model.begin(model.prepare(replace(question, steer=arm))) for arm in arms]
         except UserError as error:
-            lines[record.line] = record.failure(str(error))
+            results[record.line] = {"error": f"line {record.line}: {error}"}
     answers = iter(model.complete([reply for replies in begun.values() for reply in replies]))
-    for record in begun:
-        lines[record.line] = {"id": record.id, **next(answers).to_json(next(answers) if compare else None)}
-    return lines
+    for line in begun:
+        results[line] = next(answers).to_json(next(answers) if compare else None)
+    return [{"id": record.id} | results[record.line] for record in records]
+
+
+def ask_each(model: SteeredModel, asked: Question) -> list[Answer]:
+    options = {name: getattr(asked, name) for name in ("fps", "marked", "steer", "max_tokens")}
+    return model.ask_each(asked.media, asked.question, asked.regions, asked.choices, **options)

@@ -13,6 +13,7 @@ from csteer.datasets.records import RegionForm
 from csteer.errors import UserError
 from csteer.items.forms import Flag, Form, Number, Text, Whole
 from csteer.items.user_files import MAX_REQUEST_BYTES, TOO_LARGE, from_base64
+from csteer.predict import ask_each
 from csteer.registry.packaging import URI_FILE
 from csteer.registry.versions import read_version
 from csteer.steered import Question, SteeredModel
@@ -30,6 +31,7 @@ class _RequestForm(Form):
     choices: tuple[Text, ...] = ()
     marked: Flag = False
     steer: Flag = True
+    each: Flag = False
     max_tokens: Whole = Question.max_tokens
 
 
@@ -51,11 +53,15 @@ class Served:
         """One request gives one answer; a list or a data frame of them gives a list."""
         given = _as_python(model_input.to_dict("records") if hasattr(model_input, "to_dict") else model_input)
         try:
-            questions = [_question(request) for request in (given if isinstance(given, list) else [given])]
-            answers = [answer.to_json() for answer in self._model.ask_batch(questions)]
+            requests = [_RequestForm.parse(request) for request in (given if isinstance(given, list) else [given])]
+            whole = iter(self._model.ask_batch([_question(request) for request in requests if not request.each]))
+            answers = [self._each(request) if request.each else next(whole).to_json() for request in requests]
         except UserError as error:
             raise BadRequest(str(error)) from None
         return answers if isinstance(given, list) else answers[0]
+
+    def _each(self, request: _RequestForm) -> dict[str, Any]:
+        return {"answers": [answer.to_json() for answer in ask_each(self._model, _question(request))]}
 
 
 def _load_pyfunc(path: str) -> Served:
@@ -79,8 +85,7 @@ def _as_python(value: Any) -> Any:
     return [_as_python(part) for part in value] if isinstance(value, list | tuple) else value
 
 
-def _question(request: Any) -> Question:
-    given = _RequestForm.parse(request)
+def _question(given: _RequestForm) -> Question:
     media = given.only_one("image", "images", "frames")
     if "fps" in given.model_fields_set and media != "frames":
         raise UserError("`fps` goes with `frames`; remove it")

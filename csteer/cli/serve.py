@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,13 +34,11 @@ def serve(
     if not key and not is_loopback(host):
         raise UserError(f"on {host!r} other machines could reach the server; set {KEY_VARIABLE} to a long secret first")
     with _bound(host, port) as listener:
-        import uvicorn
-
         from csteer.registry.following import Following
-        from csteer.server.app import make_app
+        from csteer.server import make_server
 
         following = Following(vectors, {"id": model} if model else {})
-        app = make_app(vectors, lambda: following.model, key, queue)
+        server = make_server(vectors, lambda: following.model, key, queue)
         logger = logging.getLogger("csteer.serve")
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
@@ -47,7 +46,7 @@ def serve(
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         logger.info("Serving %s at %s/v1, with a page at %s", following.model.version, address, address)
         with following.polling():
-            uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")).run([listener])
+            server.run([listener])
 
 
 def _bound(host: str, port: int) -> socket.socket:
@@ -72,24 +71,19 @@ def predict(
     model: ModelFolder = None,
 ) -> None:
     """Answer a file of questions."""
-    from tqdm import tqdm
-
     from csteer.predict import predict_file
     from csteer.registry import load
+    from csteer.tasks.progress import progress_bar
 
-    answering = load(vectors, model)
-    with tqdm(desc="predict", unit=" questions", delay=0.001, mininterval=0.2 if sys.stderr.isatty() else 10) as bar:
-
-        def tick(done: int, total: int) -> None:
-            if bar.total is None:  # what an earlier run answered says nothing of the rate
-                bar.total, bar.n, bar.last_print_n, bar.initial = total, done, done, done
-            bar.update(done - bar.n)
-
-        lines = predict_file(answering, questions, out, compare, max_tokens, tick)
+    progress = partial(progress_bar, "predict", unit="questions")
+    lines, unasked = predict_file(load(vectors, model), questions, out, compare, max_tokens, progress)
     errors = [line["error"] for line in lines if "error" in line]
     if len(errors) == len(lines):
         raise UserError(f"no record could be answered; {out} has each one's cause, such as {errors[0]}")
-    steered = sum(line.get("steered", False) for line in lines)
+    steered = sum(any(answer.get("steered") for answer in line.get("answers", [line])) for line in lines)
     print(f"Answered {len(lines) - len(errors)} of {len(lines)} records in {out}; {steered} steered.")
     if errors:
         print(f"The others have an `error`, such as {printable(errors[0])}", file=sys.stderr)
+    if unasked:
+        kept = f"{len(unasked)} cannot be asked now and keep their earlier answers"
+        print(f"{kept}, such as {printable(unasked[0])}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What a request must pass before it costs anything: the key, its size and a place in the queue."""
+"""What a request must pass before it costs anything: the key, its size and the time that it takes to arrive."""
 
 import asyncio
 import ipaddress
@@ -11,17 +11,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from csteer.items.user_files import MAX_REQUEST_BYTES, TOO_LARGE
-from csteer.server.completions import error_response
+from csteer.server.completions import Refusal, error_response
 
 KEY_VARIABLE = "CSTEER_SERVE_KEY"
-QUEUE = 64  # requests, waiting or running
-QUEUE_BYTES = 4 * MAX_REQUEST_BYTES
+CHAT_ROUTE = "/v1/chat/completions"
+HELD_BYTES = 4 * MAX_REQUEST_BYTES
 UPLOAD_SECONDS = 120
-_FULL = "the queue is full; try again shortly"
-
-
-class Refusal(Exception):
-    """With a status and a message."""
 
 
 def is_loopback(host: str) -> bool:
@@ -31,30 +26,30 @@ def is_loopback(host: str) -> bool:
 
 
 class Admission:
-    """Hands the app a POST's whole body as `state.body`, and `state.left`, which is set once the client is gone."""
+    """Hands the chat route its whole body as `state.body`, and `state.left`, which is set once the client is gone."""
 
-    def __init__(self, app: ASGIApp, key: str | None, queue: int) -> None:
-        self._app, self._key, self._queue = app, key, queue
-        self._held: dict[object, bytearray] = {}
+    def __init__(self, app: ASGIApp, key: str | None) -> None:
+        self._app, self._key = app, key
+        self._bodies: dict[threading.Event, bytearray] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers, ticket = Headers(scope=scope), object()
+        request, left = Request(scope, receive), threading.Event()
         try:
-            self._check_sender(scope["path"], headers)
-            if scope["method"] != "POST":
+            self._check_sender(scope["path"], request.headers)
+            if (scope["method"], scope["path"]) != ("POST", CHAT_ROUTE):
                 return await self._app(scope, receive, send)
-            self._check_headers(headers)
-            body = self._held[ticket] = bytearray()
-            await self._read(Request(scope, receive), body)
-            await self._answer_unless_left(scope, body, receive, send)
+            body = self._bodies[left] = bytearray()
+            await self._read(request, body)
+            await self._answer_unless_left({**scope, "state": {"body": body, "left": left}}, receive, send)
         except Refusal as refusal:
             await error_response(*refusal.args)(scope, receive, send)
-        except ClientDisconnect:
+        except (ClientDisconnect, asyncio.CancelledError):  # the client has left, or the server's grace is over
             pass
         finally:
-            self._held.pop(ticket, None)
+            left.set()
+            self._bodies.pop(left, None)
 
     def _check_sender(self, path: str, headers: Headers) -> None:
         if not self._key:
@@ -67,31 +62,24 @@ class Admission:
             if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode("latin-1"), self._key.encode()):
                 raise Refusal(401, f"the key is missing or wrong; send the server's {KEY_VARIABLE} as the API key")
 
-    def _check_headers(self, headers: Headers) -> None:
-        if int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
+    async def _read(self, request: Request, body: bytearray) -> None:
+        if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             raise Refusal(413, TOO_LARGE)
         # A browser lets another site's page send any other type unasked.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "send JSON, with the header Content-Type: application/json")
-        if len(self._held) >= self._queue:
-            raise Refusal(429, _FULL)
-
-    async def _read(self, request: Request, body: bytearray) -> None:
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > MAX_REQUEST_BYTES:
                         raise Refusal(413, TOO_LARGE)
-                    if sum(map(len, self._held.values())) > QUEUE_BYTES:
-                        raise Refusal(429, _FULL)
+                    if sum(map(len, self._bodies.values())) > HELD_BYTES:
+                        raise Refusal(429, "too many large requests are under way; try again shortly")
         except TimeoutError:
             raise Refusal(408, f"the body did not arrive in {UPLOAD_SECONDS} seconds; send it again") from None
 
-    async def _answer_unless_left(self, scope: Scope, body: bytearray, receive: Receive, send: Send) -> None:
-        left = threading.Event()
-        scope = {**scope, "state": {"body": body, "left": left}}
-
+    async def _answer_unless_left(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def nothing_more() -> Message:
             return await asyncio.Future()
 
@@ -100,8 +88,7 @@ class Admission:
         try:
             await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            left.set()
             leaving.cancel()
             answering.cancel()
-        with suppress(asyncio.CancelledError):
-            await answering
+        if answering.done():
+            answering.result()

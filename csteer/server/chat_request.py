@@ -1,12 +1,13 @@
-"""The body of a chat completion, as a Question."""
+"""The body of a chat completion, as a Question. Only what would make the answer other than asked is refused."""
 
+import json
 import secrets
 from codecs import BOM_UTF8
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, ConfigDict, model_validator
 
 from csteer.datasets.records import RegionForm
 from csteer.errors import UserError
@@ -14,52 +15,52 @@ from csteer.items import limits
 from csteer.items.forms import Flag, Form, Number, Text, Whole
 from csteer.items.user_files import from_base64, parse_json
 from csteer.models.query import Turn
-from csteer.questions import Question
+from csteer.questions import MAX_ANSWER_TOKENS, Question
 
 MAX_VALUES = 1_000_000  # parsed JSON takes up to 25 times its size
 MAX_EARLIER_CHARACTERS = 200_000
-# OpenAI's parameters that csteer lacks, each with the values at which it asks for nothing.
+# Labels, hints, and tools that a model is free not to use.
+_IGNORED = (
+    "user safety_identifier metadata store service_tier prompt_cache_key prompt_cache_retention prompt_cache_options "
+    "cache_prompt keep_alive prediction reasoning_effort verbosity tools functions parallel_tool_calls"
+)
+# What csteer lacks, each with the values at which it asks for nothing.
 _ONLY_IDLE: dict[str, list[Any]] = {
     "n": [1],
-    "top_p": [1],
     "frequency_penalty": [0],
     "presence_penalty": [0],
+    "repetition_penalty": [1],
     "logit_bias": [{}],
     "logprobs": [False],
     "top_logprobs": [0],
     "response_format": [{"type": "text"}],
     "modalities": [["text"]],
-    "tools": [[]],
     "tool_choice": ["none", "auto"],
-    "parallel_tool_calls": [True, False],
-    "functions": [[]],
-    "store": [False],
-    "service_tier": ["auto", "default"],
-    "reasoning_effort": ["none"],
+    "function_call": ["none", "auto"],
 }
+_SAMPLERS: dict[str, list[Any]] = {"top_p": [1], "top_k": [0, -1], "min_p": [0]}  # all idle at temperature 0
+_NOT_IN_A_MESSAGE = ("tool_calls", "function_call", "audio", "images", "regions", "choices", "marked", "steer")
 _Piece = str | bytes  # a text or a picture
 
 
-class _Picture(Form):
+class _Annotated(Form):
+    """Clients add fields of their own, such as `name`, `detail` and `cache_control`."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Picture(_Annotated):
     noun: ClassVar[str] = "`image_url`"
 
     url: Text
-    detail: Literal["auto", "high"] = "auto"
 
 
-class _Part(Form):
+class _Part(_Annotated):
     noun: ClassVar[str] = "a part of `content`"
 
     type: Literal["text", "image_url"]
     text: Text = ""
-    image_url: _Picture | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_text_or_picture(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("type", "text") not in ("text", "image_url"):
-            raise UserError("a part of `content` must be of type text or image_url; csteer reads nothing else")
-        return given
+    image_url: Annotated[_Picture, BeforeValidator(lambda url: {"url": url} if type(url) is str else url)] | None = None
 
     def piece(self) -> _Piece:
         if self.only_one("text", "image_url") != self.type:
@@ -75,20 +76,28 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-class _Message(Form):
+class _Message(_Annotated):
     noun: ClassVar[str] = "a message"
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[tuple[_Part, ...], BeforeValidator(_as_parts)]
+    content: Annotated[tuple[_Part, ...], BeforeValidator(_as_parts)] = ()
 
     @model_validator(mode="before")
     @classmethod
-    def _without_empty_fields(cls, given: Any) -> Any:
-        """Clients send an earlier reply back whole, with its empty `refusal`, `tool_calls` and the like."""
-        return {key: value for key, value in given.items() if value not in (None, [])} if type(given) is dict else given
+    def _holds_nothing_unread(cls, given: Any) -> Any:
+        for field in _NOT_IN_A_MESSAGE if isinstance(given, dict) else ():
+            if given.get(field):
+                raise UserError(f"`{field}` cannot be read in a message, which may hold only text and pictures")
+        return given
+
+    def pieces(self) -> list[_Piece]:
+        pieces = [part.piece() for part in self.content]
+        if self.role != "user" and bytes in map(type, pieces):
+            raise UserError("only a user's message can hold a picture; move it to one")
+        return [piece for piece in pieces if isinstance(piece, bytes) or piece.strip()]
 
 
-class _StreamOptions(Form):
+class _StreamOptions(_Annotated):
     noun: ClassVar[str] = "`stream_options`"
 
     include_usage: Flag = False
@@ -106,8 +115,6 @@ class _Body(Form):
     temperature: Number = 0
     seed: Whole | None = None
     stop: Annotated[tuple[Text, ...], BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)] = ()
-    user: Text = ""  # like `metadata`, it labels the request and asks for nothing
-    metadata: Any = None
     regions: tuple[RegionForm, ...] = ()
     marked: Flag = False
     choices: tuple[Text, ...] = ()
@@ -127,13 +134,15 @@ def read_chat_request(body: bytes) -> ChatRequest:
     pictures, turns, text = _conversation(given.messages)
     if given.regions and not pictures:
         raise UserError("there are regions but no picture; add it to a user message as an image_url part")
+    most = given.max_tokens if given.max_completion_tokens is None else given.max_completion_tokens
     question = Question(
         pictures,
         text,
         given.choices,
         [region.region() for region in given.regions],
         steer=given.steer,
-        max_tokens=given.max_tokens if given.max_completion_tokens is None else given.max_completion_tokens,
+        max_tokens=min(most, MAX_ANSWER_TOKENS),
+        clip_tokens=True,
         marked=given.marked,
         temperature=given.temperature,
         seed=secrets.randbits(64) if given.seed is None else given.seed,
@@ -154,25 +163,36 @@ def _parsed(body: bytes) -> Any:
 def _without_idle_parameters(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
-    for name, idle in _ONLY_IDLE.items():
+    for name, idle in (_ONLY_IDLE | (_SAMPLERS if given.get("temperature") else {})).items():
         if given.get(name) is not None and given[name] not in idle:
-            raise UserError(f"`{name}` is not supported; leave it out")
-    return {name: value for name, value in given.items() if name not in _ONLY_IDLE and value is not None}
+            raise UserError(f"`{name}` is not supported; leave it out, or set it to {json.dumps(idle[0])}")
+    dropped = {*_IGNORED.split(), *_ONLY_IDLE, *_SAMPLERS}
+    return {name: value for name, value in given.items() if name not in dropped and value is not None}
 
 
 def _conversation(messages: tuple[_Message, ...]) -> tuple[list[bytes], list[Turn], str]:
-    """The pictures, the turns that hold them, and the question: the text that ends the last message."""
-    spoken = [(message.role, [part.piece() for part in message.content]) for message in messages]
-    if any(role != "user" and bytes in map(type, pieces) for role, pieces in spoken):
-        raise UserError("only a user's message can hold a picture; move it to one")
-    # Some chat templates drop a system message that does not come first.
-    system = [piece for role, pieces in spoken if role in ("system", "developer") for piece in pieces if piece]
-    turns: list[tuple[str, list[_Piece]]]
-    turns = [(role, _in_order(pieces)) for role, pieces in spoken if role in ("user", "assistant")]
-    if not turns or turns[-1][0] != "user" or not isinstance(question := turns[-1][1].pop(), str):
-        raise UserError("`messages` must end with a user's message that has text; add the question")
-    if system:
-        turns.insert(0, ("system", _in_order(system)))
+    """The pictures, the turns that hold them, and the question: the text that ends the last turn."""
+    system: list[_Piece] = []
+    turns: list[tuple[str, list[_Piece]]] = []
+    for message in messages:
+        pieces = message.pieces()
+        last_role, last = turns[-1] if turns else ("", [])
+        if message.role in ("system", "developer"):
+            system += pieces
+        elif message.role == last_role == "user" and not (_has_text(last) and _has_text(pieces)):
+            last += pieces  # a picture in a message of its own belongs to the text beside it
+        else:
+            turns.append((message.role, pieces))
+    if turns[-1:] == [("assistant", [])]:  # the place that a client has made for the reply
+        turns.pop()
+    if not turns or turns[-1][0] != "user":
+        raise UserError("`messages` must end with a user's message; add the question")
+    if not _has_text(turns[-1][1]):
+        raise UserError("the last message has no text; add a question, such as What is in this picture?")
+    if system:  # some chat templates drop a system message that does not come first
+        turns.insert(0, ("system", system))
+    turns = [(role, _in_order(pieces)) for role, pieces in turns]
+    question = str(turns[-1][1].pop())
     texts = [piece for _, pieces in turns for piece in pieces if isinstance(piece, str)]
     if sum(map(len, texts)) + 10 * len(turns) > MAX_EARLIER_CHARACTERS:
         raise UserError(f"the earlier messages are over {MAX_EARLIER_CHARACTERS:,} characters; send fewer")
@@ -182,13 +202,16 @@ def _conversation(messages: tuple[_Message, ...]) -> tuple[list[bytes], list[Tur
     return pictures, laid_out, question
 
 
+def _has_text(pieces: list[_Piece]) -> bool:
+    return str in map(type, pieces)
+
+
 def _in_order(pieces: list[_Piece]) -> list[_Piece]:
-    """Pictures come before the text, as when the verdict was reached, unless text stands between them."""
-    runs = [list(run) for _, run in groupby(pieces, type)]
-    picture_runs = [run for run in runs if isinstance(run[0], bytes)]
-    if len(picture_runs) == 1:
-        runs = [*picture_runs, [piece for piece in pieces if isinstance(piece, str)]]
+    """Pictures come first, as when the verdict was reached, unless text stands between them and after the last."""
+    picture_runs = [kind for kind, _ in groupby(pieces, type)].count(bytes)
+    if picture_runs < 2 or isinstance(pieces[-1], bytes):
+        pieces = sorted(pieces, key=lambda piece: isinstance(piece, str))
     ordered: list[_Piece] = []
-    for run in filter(None, runs):
-        ordered += run if isinstance(run[0], bytes) else ["\n".join(map(str, run))]
+    for kind, run in [(kind, list(run)) for kind, run in groupby(pieces, type)]:
+        ordered += run if kind is bytes else ["\n".join(map(str, run))]
     return ordered or [""]

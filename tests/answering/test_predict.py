@@ -1,12 +1,15 @@
 import json
+import os
 from unittest.mock import patch
 
 import pytest
 
 from csteer.files import read_jsonl, write_jsonl
+from csteer.registry import load
+from csteer.registry.pyfunc import Served
 from csteer.steered import SteeredModel
-from tests.made_up_versions import CITING, REGION_RECORDS, make_version, picture
-from tests.workspaces import Workspace
+from tests.made_up_versions import CITING, REGION_RECORDS, REGIONS, data_url, make_version, picture
+from tests.workspaces import Workspace, csteer
 
 PREDICT = ["predict", "q.jsonl", "--vectors", "version", "--out", "out/a.jsonl", "--max-tokens", 3]
 
@@ -23,10 +26,10 @@ def folder(tmp_path, tiny_model):
     return Workspace(tmp_path)
 
 
-def asked_during(folder):
-    with patch.object(SteeredModel, "begin", autospec=True, side_effect=SteeredModel.begin) as begin:
-        folder.run(*PREDICT)
-    return [int(call.args[1].question.split()[-1]) for call in begin.call_args_list]
+def asked_during(folder, *options):
+    with patch.object(SteeredModel, "prepare", autospec=True, side_effect=SteeredModel.prepare) as prepare:
+        folder.run(*PREDICT, *options)
+    return [int(call.args[1].question.split()[-1]) for call in prepare.call_args_list]
 
 
 def test_each_line_is_what_ask_gives_and_a_bad_record_costs_only_its_own(folder):
@@ -41,7 +44,7 @@ def test_each_line_is_what_ask_gives_and_a_bad_record_costs_only_its_own(folder)
         "line 3: line 1 has the same id",
         "line 5: a record",
         "line 7: it is not JSON",
-        "line 8: it is not JSON",
+        "line 8: it is not UTF-8",
     ]
     errors = [line["error"] for line in answers if "error" in line]
     assert all(error.startswith(cause) for error, cause in zip(errors, causes, strict=True))
@@ -86,3 +89,66 @@ def test_no_file_is_overwritten_and_no_two_versions_are_mixed(folder, tiny_model
     make_version(folder.root / "version", tiny_model(), seed=1)
     assert "another version" in folder.error(*PREDICT)
     assert out.read_bytes() == whole
+
+
+def test_no_answer_is_traded_for_an_error(folder):
+    out, photo = folder.root / "out/a.jsonl", folder.root / "a.png"
+    folder.run(*PREDICT)
+    whole, answers = out.read_bytes(), read_jsonl(out)
+    photo.rename(folder.root / "away")
+    assert "10 cannot be asked now" in csteer(*PREDICT, cwd=folder.root).stderr and out.read_bytes() == whole
+    (folder.root / "away").rename(photo)
+    write_jsonl(folder.root / "q.jsonl", [record(0, question="What is [9]? 0"), *map(record, range(1, 10))])
+    folder.run(*PREDICT)
+    edited, *others = read_jsonl(out)
+    assert "[9] has no region" in edited.pop("stale") and [edited, *others] == answers
+    write_jsonl(folder.root / "q.jsonl", map(record, range(10)))
+    assert asked_during(folder) == [] and out.read_bytes() == whole
+
+
+def test_other_questions_under_the_same_ids_are_refused(folder):
+    folder.run(*PREDICT)
+    whole = (folder.root / "out/a.jsonl").read_bytes()
+    tuesday = [record(number, question="What is [2]?") for number in range(10)]
+    for name, records in [("tue.jsonl", [record(0), *tuesday[1:]]), ("q.jsonl", tuesday)]:
+        write_jsonl(folder.root / name, records)
+        assert "answers other questions" in folder.error("predict", name, *PREDICT[2:])
+    write_jsonl(folder.root / "renamed.jsonl", map(record, range(10)))
+    folder.run("predict", "renamed.jsonl", *PREDICT[2:])
+    assert (folder.root / "out/a.jsonl").read_bytes() == whole
+
+
+def test_a_picture_that_is_replaced_under_the_same_size_and_time_is_asked_about_again(folder):
+    write_jsonl(folder.root / "q.jsonl", [record(0, image="a.bmp", choices=["[1]", "[2]"])])
+    answers = []
+    for seed in (1, 2):
+        picture(seed).save(folder.root / "a.bmp")
+        os.utime(folder.root / "a.bmp", (1, 1))
+        folder.run(*PREDICT)
+        answers += read_jsonl(folder.root / "out/a.jsonl")
+    assert answers[0]["probabilities"] != answers[1]["probabilities"]
+
+
+def test_the_output_keeps_its_link_and_its_mode_and_is_no_pipe(folder):
+    private, link, pipe = (folder.root / name for name in ("private.jsonl", "link.jsonl", "pipe"))
+    private.touch(0o600)
+    link.symlink_to(private)
+    folder.run(*PREDICT, "--out", link)
+    assert link.is_symlink() and len(read_jsonl(private)) == 10 and private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    assert "ordinary file" in folder.error(*PREDICT, "--out", pipe) and pipe.is_fifo()
+
+
+def test_each_gives_an_answer_for_every_region_here_and_in_mlflow(folder):
+    asked = {"question": "What is [1]?", "choices": ["Cat", "Dog"], "each": True}
+    write_jsonl(folder.root / "q.jsonl", [record(0, **asked), record(1), record(2, each="yes")])
+    folder.run(*PREDICT, "--compare")
+    each, whole, bad = read_jsonl(folder.root / "out/a.jsonl")
+    model = load(folder.root / "version")
+    steered, plain = (
+        model.ask_each(picture(), "What is [1]?", REGIONS, ["Cat", "Dog"], steer=s) for s in (True, False)
+    )
+    assert each == {"id": "0", "answers": [answer.to_json(other) for answer, other in zip(steered, plain, strict=True)]}
+    assert "answer" in whole and "true or false" in bad["error"] and asked_during(folder, "--compare") == []
+    served = Served(model).predict(asked | {"image": data_url(picture()), "regions": REGION_RECORDS})
+    assert served == {"answers": [answer.to_json() for answer in steered]}

@@ -5,19 +5,18 @@ import threading
 from contextlib import contextmanager
 
 import openai
-import uvicorn
 
-from csteer.server.app import make_app
+from csteer.server import make_server
 
 
 @contextmanager
-def running(current, name="served", **options):
+def running(current, key=None, queue=64):
     """Gives the official client, pointed at it."""
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        server = uvicorn.Server(uvicorn.Config(make_app(name, current, **options), log_config=None, ws="none"))
+        server = make_server("served", current, key, queue)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:
@@ -25,4 +24,5 @@ def running(current, name="served", **options):
                 yield client
         finally:
             server.should_exit = True
-            thread.join(60)
+            thread.join(120)
+            assert not thread.is_alive()

@@ -2,9 +2,10 @@
 
 import http.client
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from unittest.mock import patch
 
 import openai
@@ -17,6 +18,7 @@ from tests.servers import eventually
 from tests.workspaces import csteer
 
 JSON = {"Content-Type": "application/json"}
+TOOL = {"type": "function", "function": {"name": "get_time", "parameters": {"type": "object", "properties": {}}}}
 
 
 def create(client, text=CITING, extra=None, **options):
@@ -48,7 +50,7 @@ def load_of(client):
 def paused(model):
     """Holds the model's thread before each request, until the event is set."""
     go, begin = threading.Event(), model.begin
-    with patch.object(model, "begin", side_effect=lambda asked: go.wait(240) and begin(asked)):
+    with patch.object(model, "begin", side_effect=lambda prepared: go.wait(240) and begin(prepared)):
         try:
             yield go
         finally:
@@ -122,12 +124,13 @@ def test_concurrent_requests_share_a_batch_and_answer_as_they_do_alone(client, m
     alone = [said(client, **variant) for variant in variants]
     with (
         paused(model) as go,
+        patch.object(model, "prepare", wraps=model.prepare),
         patch.object(model, "advance", wraps=model.advance) as rounds,
         ThreadPoolExecutor(6) as pool,
     ):
         together = [pool.submit(said, client, **variant) for variant in variants]
         bad = pool.submit(said, client, extra={"regions": [{"point": [5, 5]}, {"point": [999, 5]}]})
-        eventually(lambda: load_of(client) == (0, 5))
+        eventually(lambda: load_of(client) == (0, 5) and bad.done() and model.prepare.call_count == 6)
         go.set()
         assert [answer.result() for answer in together] == alone and "outside" in str(bad.exception())
     assert [len(call.args[0]) for call in rounds.call_args_list] == [1, 4]  # the choice question goes first, alone
@@ -156,10 +159,10 @@ def test_a_full_queue_answers_429_and_a_client_that_gives_up_frees_its_place(mod
         eventually(lambda: model.begin.called)
         with closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port)) as leaver:
             leaver.request("POST", "/v1/chat/completions", json.dumps({"messages": [user_message("Hi")]}), JSON)
-            eventually(lambda: load_of(client) == (0, 1))
+            eventually(lambda: load_of(client) == (0, 2))
             with pytest.raises(openai.RateLimitError):
                 said(client)
-        eventually(lambda: raw(client, "POST", "/v1/chat/completions", "{}")[0] == 400)
+        eventually(lambda: load_of(client) == (0, 1))
         go.set()
         assert first.result() == said(client) and model.begin.call_count == 2
 
@@ -168,7 +171,10 @@ def test_a_full_queue_answers_429_and_a_client_that_gives_up_frees_its_place(mod
     ("options", "cause"),
     [
         ({"n": 2}, "`n` is not supported"),
-        ({"top_p": 0.5}, "`top_p` is not supported"),
+        ({"top_p": 0.5, "temperature": 1}, "`top_p` is not supported"),
+        ({"tools": [TOOL], "tool_choice": "required"}, "`tool_choice` is not supported"),
+        ({"messages": [user_message(" ", picture())]}, "has no text"),
+        ({"messages": [user_message(CITING, picture()) | {"regions": REGION_RECORDS}]}, "cannot be read in a message"),
         ({"response_format": {"type": "json_object"}}, "`response_format` is not supported"),
         ({"extra": {"region": []}}, 'did you mean "regions"'),
         ({"max_completion_tokens": 0}, "from 1 to 4096"),
@@ -188,8 +194,126 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(client, options, ca
     assert cause in refused.value.body["message"] and refused.value.type == "invalid_request_error"
 
 
-def test_parameters_that_ask_for_nothing_are_accepted(client):
-    assert said(client, n=1, top_p=1.0, presence_penalty=0, logprobs=False, user="me", tools=[]) == said(client)
+def test_what_leaves_the_answer_as_asked_is_accepted(client):
+    idle = {"n": 1, "top_p": 0, "presence_penalty": 0, "logprobs": False, "tools": [TOOL], "tool_choice": "auto"}
+    labels = {"user": "me", "prompt_cache_key": "a", "store": True, "reasoning_effort": "low"}
+    message = user_message(CITING, picture()) | {"name": "Ada"}
+    message["content"][1]["image_url"]["detail"] = "low"
+    assert said(client, messages=[message], extra={"top_k": 40}, **idle, **labels) == said(client)
+    again = [message, {"role": "assistant", "content": None}, {"role": "user", "content": "And [2]?"}]
+    assert create(client, messages=again).steered
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"stream": False}, {"name": "ada"}),
+        ({"stream": True, "stream_options": {"include_usage": True}, "tools": [TOOL]}, {}),
+        ({}, {}),
+        ({"stream": True}, {}),
+    ],
+    ids=["langchain", "langchain-streamed", "litellm", "litellm-streamed"],
+)
+def test_the_bodies_that_other_clients_send_are_answered(client, model, fields, message):
+    """As recorded from langchain-openai 1.8 and LiteLLM 1.115, which add these to a model and its messages."""
+    extra = {"regions": REGION_RECORDS, "choices": ["[1]", "[2]"]}
+    messages = [user_message(CITING, picture()) | message]
+    reply = client.chat.completions.create(model="any", messages=messages, extra_body=extra, **fields)
+    parts = [c.delta for chunk in reply for c in chunk.choices] if fields.get("stream") else [reply.choices[0].message]
+    assert "".join(part.content or "" for part in parts) == model.ask(picture(), CITING, extra["choices"], REGIONS)
+
+
+def test_a_max_tokens_beyond_the_limit_and_the_context_ends_with_length(client, model):
+    context = create(client).usage.prompt_tokens + 5
+    with patch.object(model.engine, "context", context):
+        reply = create(client, max_tokens=32_000)
+    assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", context)
+
+
+def test_pictures_are_answered_wherever_they_stand_beside_the_question(client):
+    question, shown = ({"role": "user", "content": [part]} for part in user_message(CITING, picture())["content"])
+    assert said(client, messages=[question, shown]) == said(client, messages=[shown, question]) == said(client)
+    first, second = user_message("Look.", picture()), user_message(CITING, picture(1))
+    interleaved = {"role": "user", "content": first["content"] + second["content"]}
+    together = user_message(f"Look.\n{CITING}", picture(), picture(1))
+    assert said(client, messages=[interleaved]) == said(client, messages=[together])
+
+
+@contextmanager
+def half_sent(client, path, headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port)) as connection:
+        connection.request("POST", path, "{", JSON | {"Content-Length": "99"} | headers)
+        yield
+
+
+def test_half_sent_requests_hold_no_place_and_do_not_keep_the_server_from_stopping(model):
+    with (
+        ExitStack() as stalled,
+        patch("csteer.server.GRACE_SECONDS", 0.1),
+        running(lambda: model, key="secret", queue=1) as client,
+    ):
+        stalled.enter_context(half_sent(client, "/health", {}))
+        stalled.enter_context(half_sent(client, "/v1/chat/completions", {"Authorization": "Bearer secret"}))
+        assert said(client.with_options(api_key="secret"))
+
+
+def test_a_client_that_stops_reading_holds_no_place_and_does_not_keep_the_server_from_stopping(model):
+    body = json.dumps({"messages": [user_message("Hi")], "stream": True, "max_tokens": 4})
+    with (
+        socket.socket() as stalled,
+        patch("csteer.server.as_event", return_value=" " * 2**24),  # more than the sockets' buffers hold
+        patch("csteer.server.GRACE_SECONDS", 0.1),
+        running(lambda: model, queue=1) as client,
+    ):
+        stalled.connect(("127.0.0.1", client.base_url.port))
+        head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        stalled.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        eventually(lambda: load_of(client) == (0, 0))
+        assert said(client)
+
+
+def test_a_picture_that_is_slow_to_prepare_holds_up_nobody(client, model):
+    go, prepare = threading.Event(), model.prepare
+
+    def slowly(asked):
+        return (asked.question == CITING or go.wait(240)) and prepare(asked)
+
+    with patch.object(model, "prepare", side_effect=slowly), ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(said, client, "What is [2]?")
+        eventually(lambda: model.prepare.called)
+        assert said(client) and not slow.done()
+        go.set()
+        assert slow.result()
+
+
+def test_long_scoring_gives_way_to_others_unchanged_and_stops_when_its_client_leaves(client, model):
+    long = {"messages": [user_message("Is [1] red? " * 90, picture())], "extra": {"choices": ["Cat", "Dog"]}}
+    alone, advance = (create(client, **long).csteer, said(client)), model.advance
+    go, stopped = threading.Event(), threading.Event()
+
+    def held(replies, go_on, finished, meanwhile):
+        def until_go():
+            while not go.wait(0.01):
+                meanwhile()
+
+        try:
+            advance(replies, go_on, finished, until_go)
+        except Exception:
+            stopped.set()
+            raise
+
+    with patch.object(model, "advance", held), ThreadPoolExecutor(1) as pool:
+        with closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port)) as leaver:
+            body = {"messages": long["messages"], "regions": REGION_RECORDS} | long["extra"]
+            leaver.request("POST", "/v1/chat/completions", json.dumps(body), JSON)
+            eventually(lambda: load_of(client) == (1, 0))
+        assert stopped.wait(240)
+        waiting = pool.submit(create, client, **long)
+        eventually(lambda: load_of(client) == (1, 0))
+        short = said(client)
+        go.set()
+        assert (waiting.result().csteer, short) == alone
 
 
 def test_another_version_or_route_is_not_found(client):
