@@ -4,7 +4,6 @@ Lines are appended as they come. A hidden journal beside the output says what ea
 changed record is asked again, and so that no answer gives way to an error or to another file's answer.
 """
 
-import io
 import json
 import os
 import re
@@ -16,6 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from csteer.datasets.own.jsonl import numbered_lines
 from csteer.datasets.records import item_files, item_from_record, region_from_record
 from csteer.errors import UserError
 from csteer.files import check_writable, content_digest, digest, write_jsonl
@@ -163,12 +163,7 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         text = content.decode(json.detect_encoding(content), errors="surrogateescape")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if not text.strip():
-        raise UserError(f"{path} has no records; write one JSON object on each line")
-    if text.lstrip().startswith(("[", "{\n", "{\r")):
-        raise UserError(f"{path} is JSON, not JSON Lines; write one whole object on each line (`jq -c` does)")
-    lines = enumerate(io.StringIO(text, newline=None), start=1)
-    return ((number, line.strip()) for number, line in lines if line.strip())
+    return numbered_lines(path, text)
 
 
 def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -> _Record:

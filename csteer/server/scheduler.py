@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from csteer.errors import UserError
 from csteer.questions import Prepared, Question
-from csteer.server.completions import ServedAnswer, Refusal
+from csteer.server.completions import Refusal, ServedAnswer
 from csteer.steered import Reply, SteeredModel
 
 BATCH = 16

@@ -51,9 +51,9 @@ def load(_name: str, request: Request) -> list[Item]:
     return items
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Those that are not blank."""
-    text = read_text(path)
+def numbered_lines(path: Path, text: str | None = None) -> Iterator[tuple[int, str]]:
+    """Those that are not blank. `text` is the file's, if it is read already."""
+    text = read_text(path) if text is None else text
     if not text.strip():
         raise UserError(f"{path} has no records; write one JSON object on each line")
     if text.lstrip().startswith(("[", "{\n", "{\r")):
