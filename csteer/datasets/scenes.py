@@ -103,7 +103,7 @@ def _region(shape: Shape, kind: str) -> Region:
         return Point(shape.x, shape.y)
     picture = Image.new("RGB", (SIDE, SIDE))
     _draw(ImageDraw.Draw(picture), shape)
-    pixels = np.asarray(picture).any(axis=2)
+    pixels = np.asarray(picture.convert("L")) > 0
     return Box(*bounds_of(pixels)) if kind == "box" else encode_mask(pixels)
 
 

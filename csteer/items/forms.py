@@ -79,9 +79,10 @@ def local_path(written: str, base: Path) -> Path:
     if not written or "\0" in written:
         raise UserError(f"{_shown(written)} cannot be a file's path; give one")
     written = written.replace("\\", "/")  # as Windows tools write it
-    # macOS and Linux spell the accents in a file's name differently.
-    spellings = [base / written, *(base / unicodedata.normalize(form, written) for form in ("NFC", "NFD"))]
-    return spellings[0] if written.isascii() else next(filter(os.path.exists, spellings), spellings[0])
+    # macOS and Linux spell accents differently, and pasted text brings spaces that cannot be seen.
+    others = {unicodedata.normalize(form, written).strip() for form in ("NFC", "NFD", "NFKC", "NFKD")} - {written, ""}
+    spellings = [base / spelling for spelling in (written, *sorted(others))]
+    return next(filter(os.path.exists, spellings), spellings[0]) if others else spellings[0]
 
 
 def as_name(value: Any) -> str | None:

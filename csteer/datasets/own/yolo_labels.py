@@ -234,7 +234,7 @@ def settings_file(folder: Path) -> Path | None:
     """data.yaml, or else the one YAML or Darknet file in the folder that has `names`."""
     files = [file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in (".yaml", ".yml", ".data")]
     found = [file for file in files if file.name in ("data.yaml", "dataset.yaml")][:1]
-    found = found or [file for file in files if re.search(r"^names *[:=]", read_text(file), re.MULTILINE)]
+    found = found or [file for file in files if re.search(r"(^|[\r\n])names\s*[:=]", read_text(file))]
     if len(found) > 1:
         raise UserError(f"both {found[0]} and {found[1]} describe a data set; give one of them as the path")
     return found[0] if found else None
@@ -246,14 +246,13 @@ def _settings(source: Path) -> _Settings:
     text = read_text(source)
     try:
         if source.suffix.lower() == ".data":
-            given = dict(re.findall(r"^\s*(\w+) *= *(.*\S)", text, re.MULTILINE))
+            given = dict(re.findall(r"(\w+)[ \t]*=[ \t]*([^\r\n]*\S)", re.sub(r"#[^\r\n]*", "", text)))
         else:
             given = YAML(typ="base").load(text)  # all as text, or the classes `true` and `007` would change
         if not isinstance(given, dict):
             raise UserError("it must hold `key: value` lines, such as `names: [dog, cat]`")
         given = {str(key).lower(): value for key, value in given.items() if value not in ("", "null", "~")}
-        # CVAT gives each subset a key of the user's own choosing.
-        subsets = {k: v for k, v in given.items() if split_named(k) or (k != "names" and str(v).endswith(".txt"))}
+        subsets = {key: value for key, value in given.items() if _is_subset(key, value)}
         count = {"nc": given["classes"]} if source.suffix.lower() == ".data" and "classes" in given else {}
         return _Settings.parse(given | count | {"subsets": subsets})
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
@@ -261,6 +260,12 @@ def _settings(source: Path) -> _Settings:
         raise UserError(f"{source} is not valid YAML ({cause}); mend it") from None
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
+
+
+def _is_subset(key: str, value: Any) -> bool:
+    """CVAT gives each subset a key of the user's own choosing."""
+    leads_to_pictures = isinstance(value, str) and re.search(r"\.txt$|\bimages\b", value)
+    return bool(split_named(key) or (leads_to_pictures and key not in ("names", "path", "download")))
 
 
 def _names_in(file: Path) -> dict[int, str]:

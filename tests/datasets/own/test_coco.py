@@ -302,7 +302,8 @@ def test_a_survey_counts_every_object_by_class_and_reason(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "pictures, file_name", [("data", "a.png"), ("images", "..\\media\\upload\\7\\a.png"), (".", "/home/x/a.png")]
+    "pictures, file_name",
+    [("data", "a.png"), ("images", "..\\media\\upload\\7\\a.png"), (".", "/home/x/a.png"), (".", " a.png\xa0")],
 )
 def test_other_tools_layouts_are_read(tmp_path, pictures, file_name):
     assert loaded(write(tmp_path, pictures=pictures, file_name=file_name))[0].images == (tmp_path / pictures / "a.png",)

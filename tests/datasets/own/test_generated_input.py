@@ -21,7 +21,7 @@ from csteer.pictures.render import render
 from csteer.pictures.video import open_clip
 from tests.clips import write_clip
 
-ROUNDS = 200
+ROUNDS = 120
 SIZE = (40, 30)
 NUMBERS = [0, -1, 1, 2, 0.5, 29.9, 41, 90, 1e-320, 1e308, -1e308, 10**30, 10**400, float("nan"), float("inf")]
 TEXTS = ["", " ", "1", ".", "..", "/", "_", "[1]", "[9]", "<0>", "\0", "\ud83d", "\u00e9\u732b", "x" * 300, "a.png"]

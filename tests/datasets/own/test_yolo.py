@@ -120,7 +120,7 @@ def test_every_bad_line_is_reported(tmp_path):
         (NAMES + "train: pictures", "`train` .* is pictures, which is not there"),
         (NAMES + "train: labels", "`train` .* no pictures"),
         ("names: [dog", "not valid YAML"),
-        pytest.param("names: " + "[" * 2000 + "]" * 2000, "nested too deeply", id="deep"),
+        pytest.param("names:\n" + "- " * 2000, "nested too deeply", id="deep"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, settings, cause):
@@ -167,7 +167,7 @@ def test_files_that_disagree_or_are_missing_are_named(tmp_path, files, cause):
         {"pets.yaml": NAMES + "train: train\nvalid: valid", "params.yaml": "name: yolo"},
         {"train/_darknet.labels": "dog\neagle_owl", "valid/_darknet.labels": "dog\neagle_owl"},
         {
-            "obj.data": "classes = 2\ntrain = data/t.txt\nvalid = data/v.txt\nnames = data/obj.names\nbackup = backup/",
+            "obj.data": "classes = 2\rtrain = data/t.txt\r# test = t.txt\rvalid = data/v.txt\rnames = data/obj.names",
             "obj.names": "dog\neagle owl",
             "coco.names": "person",
             "t.txt": "data/train/a.png",
