@@ -69,7 +69,7 @@ def why_no_stand_in(champion: VectorSet, challenger: VectorSet) -> str | None:
     if challenger.needs_regions and not champion.needs_regions:
         return "also takes drawn-in marks without regions; if nobody sends those, use `csteer vectors promote`"
     for kind, forms in champion.covers.items():
-        if kind not in challenger.covers:
+        if forms and kind not in challenger.covers:
             return f"also answers {KINDS[kind]} questions"
         if lost := [form for form in forms if form not in challenger.covers[kind]]:
             return f"also steers {KINDS[kind]} questions {FORMS[lost[0]]}"
@@ -83,7 +83,8 @@ def uncompared(champion: VectorSet, challenger: VectorSet, tested: Collection[Ki
     """A kind of question that the two answer differently, and on which they cannot be compared here."""
     assert champion.verdict and challenger.verdict
     is_same = champion.verdict.vectors == challenger.verdict.vectors
-    differing = (kind for kind, plan in champion.plans.items() if not is_same or challenger.plans[kind] != plan)
+    steered = [kind for kind, forms in champion.covers.items() if forms]
+    differing = (kind for kind in steered if not is_same or challenger.plans[kind] != champion.plans[kind])
     return next((kind for kind in differing if kind not in tested), None)
 
 

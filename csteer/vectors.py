@@ -14,7 +14,7 @@ from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
 from csteer.pictures.identity import group_id
 from csteer.plan import Plan, Site
-from csteer.verdict.record import Coverage, Form, Verdict, form_of
+from csteer.verdict.record import Citing, Coverage, Verdict, form_of
 from csteer.weights import EditConfig, Weights
 
 
@@ -151,7 +151,7 @@ def _migrated(stored: dict[str, Any], verdict: Verdict | None, folder: Path) -> 
 
 def _covers_of(predictions: list[dict[str, Any]]) -> Coverage:
     """Of a question's choices, a prediction keeps only the right one."""
-    forms: dict[Kind, set[Form]] = {}
+    forms: dict[Kind, set[Citing]] = {}
     for line in (line for line in predictions if line["arm"] == "steered"):
         if "log_probs" in line:
             forms.setdefault("choices", set()).add(form_of(f"{line['question']}\n{line['truth']}"))

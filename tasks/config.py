@@ -76,7 +76,8 @@ class Evaluate(Source):
     reminder: str | None = None
     paper_protocol: bool = False
     guards: list[Guard] = []
-    rivals: list[Literal["crop", "lora"]] = []
+    rivals: list[Literal["crop", "lora", "classifier"]] = []
+    encoder: str = "facebook/dinov2-small"  # for the rival `classifier`
 
     @field_validator("guards")
     @classmethod

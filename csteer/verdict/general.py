@@ -20,7 +20,7 @@ SCENES, SCENE_QUESTIONS = 16, 8
 MAX_TOKENS = 32
 MARGIN = 0.05  # a sort of question fails where its interval shows a loss beyond this
 
-_ABOUT_A_REGION = ("Describe [{}] in one sentence.", "What can you say about [{}]?", "Write a sentence about [{}].")
+_ABOUT_A_REGION = ("Describe [{}] in one sentence.", "Describe the object marked [{}].", "Write a sentence about [{}].")
 _ABOUT_THE_PICTURE = ("Describe this picture.", "What is going on here?", "Write a caption for this image.")
 _LOOKS = {
     "What is the main color of [{}]?": ("Black", "White", "Gray", "Brown", "Red", "Yellow", "Green", "Blue", "Purple"),

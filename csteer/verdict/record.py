@@ -10,11 +10,11 @@ from csteer.items.item import Item, Kind
 from csteer.items.markers import MARKER
 from csteer.plan import Plan, Site
 
-Form = Literal["markers", "no-markers"]
-Coverage = dict[Kind, list[Form]]
+Citing = Literal["markers", "no-markers"]  # the form of a question
+Coverage = dict[Kind, list[Citing]]
 
 
-def form_of(text: str) -> Form:
+def form_of(text: str) -> Citing:
     """`text` is a question with its choices."""
     return "markers" if MARKER.search(text) else "no-markers"
 
@@ -25,7 +25,7 @@ def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int)
     Nor does a form on under `fewest` pictures, which would pass on the other form's evidence. Where no form has that
     many, the whole Plan is thinly tested, and the gate sees to that.
     """
-    pictures: dict[Kind, dict[Form, set[str]]] = {}
+    pictures: dict[Kind, dict[Citing, set[str]]] = {}
     for item in items:
         form, own = form_of("\n".join([item.question, *item.choices])), pictures.setdefault(item.kind, {})
         if item.regions or item.marked or form == "markers":

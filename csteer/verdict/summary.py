@@ -1,6 +1,6 @@
 """From a Trial to its Verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -15,7 +15,7 @@ from csteer.verdict.trial import Trial, by_kind
 ArmScores = Mapping[str, Mapping[str, float]]  # by arm, then Item
 
 
-def summarize(trial: Trial, split: Split) -> Verdict:
+def summarize(trial: Trial, split: Split, can_steer: Callable[[Item], bool] = lambda _: True) -> Verdict:
     outcomes = trial.outcomes + trial.moved
     scores, rough = scores_by_arm(outcomes), rough_items(split.test, outcomes)
     paired = Paired(scores.get("baseline", {}), scores.get("steered", {}), split.clusters, rough)
@@ -32,7 +32,7 @@ def summarize(trial: Trial, split: Split) -> Verdict:
         kind: replace(paired.part(items), harms=falls(paired, items) + rising_faults(items, answers, split.clusters))
         for kind, items in by_kind(scored).items()
     }
-    classes = by_class(paired, scored)
+    classes, covered = by_class(paired, scored), coverage_of(filter(can_steer, scored), split.clusters, FEWEST_CHANGED)
     return Verdict(
         result=main.result,
         n=main.n,
@@ -58,7 +58,7 @@ def summarize(trial: Trial, split: Split) -> Verdict:
         by_class=classes,
         balanced_accuracy=_balanced(classes, "baseline"),
         by_kind=kinds,
-        covers={kind: [] for kind in trial.plans} | coverage_of(scored, split.clusters, FEWEST_CHANGED),
+        covers={kind: covered.get(kind, []) for kind in trial.plans},
         referring=_referring(scores, split),
         needs_judge=whole.needs_judge,
         dropped_for=split.dropped_for,

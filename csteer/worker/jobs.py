@@ -4,21 +4,27 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import torch
+from transformers import AutoImageProcessor, AutoModel
 
 from csteer.designs import Pair, Pairing, Recipe, as_open
+from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.item import Item
+from csteer.items.markers import labels_in
 from csteer.models.loading import describe_hardware
 from csteer.models.query import Query
 from csteer.models.region_tokens import close_up_view
 from csteer.models.rows import Row
 from csteer.models.steering import Steering
 from csteer.pictures.crop import cut_out
+from csteer.pictures.render import view_key
 from csteer.plan import Plan
 from csteer.questions import Question
 from csteer.verdict.arms import Arm
@@ -119,6 +125,33 @@ def lora_answers(asker: Asker, items: Sequence[Item], adapter: Mapping[str, np.n
     with adapted(asker) as learner:
         set_parameters(learner, {"parameters": {name: torch.tensor(array) for name, array in adapter.items()}})
         return _answered(asker, items, learner.rows(items), max_tokens)
+
+
+@torch.no_grad()
+def region_features(asker: Asker, items: Sequence[Item], encoder: str) -> bytes:
+    """By Item id, a vector for the region that it cites: the `encoder`'s of its crop, or else the tower's."""
+    if encoder:
+        processor, model = _encoder(encoder, asker.engine.model.device)
+        # The processor would cut the ends off a crop that is not square.
+        crops = [cut_out(item)[0].resize((256, 256)) for item in items]
+        rows = model(**processor(images=crops, return_tensors="pt").to(model.device)).pooler_output.flatten(1)
+        features = dict(zip((item.id for item in items), rows, strict=True))
+    else:
+        features = {}
+        for _, group in groupby(items, view_key):
+            asked = list(group)
+            view = asker.view(asked[0], EditConfig(region_tokens="pooled"))
+            labels, rows = list(dict.fromkeys(area.label for area in view.areas)), asker.engine.region_features(view)
+            features |= {item.id: rows[labels.index(labels_in(item.question)[0])] for item in asked}
+    return safetensors.numpy.save({name: row.float().cpu().numpy() for name, row in features.items()})
+
+
+@lru_cache(maxsize=1)
+def _encoder(name: str, device: torch.device) -> tuple[Any, Any]:
+    try:
+        return AutoImageProcessor.from_pretrained(name), AutoModel.from_pretrained(name).to(device)
+    except (OSError, ValueError) as error:
+        raise UserError(f"evaluate.encoder: {name} cannot be loaded ({error}); name an image model") from error
 
 
 def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: Plan, relative_to: str | None) -> bytes:

@@ -21,14 +21,14 @@ from csteer.tasks.asking import asking, attention_maps, reminder_of
 from csteer.tasks.build import Build
 from csteer.tasks.guards import ask_guards, guard_items
 from csteer.tasks.progress import say
-from csteer.tasks.rivals import RivalRun, against_steering, run_crop, run_lora
+from csteer.tasks.rivals import RivalRun, against_steering, run_classifier, run_crop, run_lora
 from csteer.tasks.shards import items_digest
 from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_items, needs_judge, needs_setting
 from csteer.tasks.stages.vectorize import paired
 from csteer.vectors import Fitted, VectorSet
 from csteer.verdict.arms import Outcome, steering_only
 from csteer.verdict.harm import GuardAnswers
-from csteer.verdict.record import Verdict, coverage_of
+from csteer.verdict.record import Verdict
 from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
 from csteer.verdict.trial import Trial, pick_on_all, run_trial, with_moved_labels
@@ -66,8 +66,8 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
     trial = run_trial(split, ask, grid if tune else lambda kind: vector_set.plans.get(kind, ()), style, settings.prune)
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
-        summarize(trial, split),
-        uncovered=sum(Question.of(item).has_marks and not steers(item) for item in split.test),
+        summarize(trial, split, could_steer),
+        uncovered=sum(could_steer(item) and not steers(item) for item in split.test),
         dataset=settings.dataset,
         data_file=Path(settings.path or "").name,
         test_set=digest(sorted(items_digest([item]) for item in split.test))[:8],
@@ -77,12 +77,10 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         picked_on_test=summarize_picked_on_test(picked) if picked else None,
     )
     if tune:
-        covered = coverage_of(filter(could_steer, split.test), split.clusters, fewest=1)
-        covers = {kind: [f for f in forms if f in covered.get(kind, ())] for kind, forms in verdict.covers.items()}
-        verdict = with_inherited(replace(verdict, covers=covers), vector_set)
+        verdict = with_inherited(verdict, vector_set)
         vector_set = replace(vector_set, verdict=verdict)
-    elif vector_set.verdict:
-        verdict = replace(verdict, covers=vector_set.covers, temperature=vector_set.verdict.temperature)
+    else:
+        verdict = replace(verdict, covers=vector_set.covers, temperature=vector_set.temperature)
     guards, rivals = ask_guards(build, vector_set, split.test), _rivals(build, split, inputs)
     verdict = replace(
         verdict,
@@ -97,10 +95,14 @@ def _rivals(build: Build, split: Split, inputs: Inputs | None) -> dict[str, Riva
     wanted, rivals = build.config.evaluate.rivals, {}
     if "crop" in wanted:
         rivals["crop"] = run_crop(build, split)
-    if "lora" in wanted and inputs:
+    if not inputs:
+        for name in sorted(set(wanted) - {"crop"}):
+            say(f"The rival {name} is left out: it is fitted on a build's sample, so only `csteer build` reports it.")
+        return rivals
+    if "lora" in wanted:
         rivals["lora"] = run_lora(build, split, *paired(build, read_items(inputs["sample"]), inputs))
-    elif "lora" in wanted:
-        say("The rival lora is left out: it is fitted on a build's Pairs, so only `csteer build` reports it.")
+    if "classifier" in wanted:
+        rivals["classifier"] = run_classifier(build, split, read_items(inputs["sample"]))
     return rivals
 
 
