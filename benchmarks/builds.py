@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 from csteer.files import write_json
-from csteer.tasks.params import write_params
+from csteer.tasks.config import write_params
 
 BOXES = ([4, 8, 20, 30], [36, 8, 20, 30])
 

@@ -9,10 +9,7 @@ if "PREFECT_HOME" not in os.environ:
     os.environ["PREFECT_HOME"] = str(Path.cwd() / ".prefect")
     if (_profiles := Path.home() / ".prefect" / "profiles.toml").exists():
         os.environ.setdefault("PREFECT_PROFILES_PATH", str(_profiles))
-os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
 
-
-def has_server() -> bool:
-    """Whether the user may have named a Prefect server. Importing Prefect to ask it would take seconds."""
-    profiles = os.environ.get("PREFECT_PROFILES_PATH") or Path(os.environ["PREFECT_HOME"], "profiles.toml")
-    return bool(os.environ.get("PREFECT_API_URL")) or any(map(os.path.exists, [profiles, "prefect.toml", ".env"]))
+# No proxy can reach a server on this machine's loopback address.
+if (_direct := os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")) != "*":
+    os.environ["no_proxy"] = ",".join(filter(None, [_direct, "127.0.0.1", "localhost"]))

@@ -1,7 +1,7 @@
 """Serves a workspace's flows to a Prefect server."""
 
+import asyncio
 import platform
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -10,6 +10,7 @@ import prefect
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
+from prefect.server.schemas.core import DeploymentSchedule
 from prefect.settings import PREFECT_API_URL
 from prefect.types.entrypoint import EntrypointType
 
@@ -34,7 +35,13 @@ def serve_workspace(root: Path, name: str, cron: str | None, take_over: bool = F
         schedule = CronSchedule(cron=cron) if cron else None
         owner = f"{_OWNER}{platform.node()}:{root}"
         deployments = [
-            flow.to_deployment(name, description=owner, version=owner, entrypoint_type=EntrypointType.MODULE_PATH)
+            flow.to_deployment(
+                name,
+                description=owner,
+                version=owner,
+                version_type="prefect:simple",  # any other posts git's remote, with the token that its URL may hold
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
             for flow in FLOWS
         ]
     except (ValueError, prefect.exceptions.InvalidNameError) as error:
@@ -43,7 +50,8 @@ def serve_workspace(root: Path, name: str, cron: str | None, take_over: bool = F
         check_server(client)
         for deployment in deployments:
             _renew(client, deployment, take_over)
-        _set_schedule(client, deployments[0].apply(), schedule)
+        _set_schedule(client, builds := deployments[0].apply(), schedule)
+        say(_next_run(client.read_deployment(builds)))
     say(f"Serving until stopped. Start a build with: prefect deployment run build-vectors/{name} --watch")
     # Pausing at the end would hide whether the user had paused it.
     prefect.serve(*deployments, limit=1, pause_on_shutdown=False, print_starting_message=False)
@@ -51,25 +59,24 @@ def serve_workspace(root: Path, name: str, cron: str | None, take_over: bool = F
 
 def _renew(client: Any, deployment: Any, take_over: bool) -> None:
     """Of a deployment that exists, only the code is renewed. The rest is the user's to set in Prefect."""
-    name, fresh = deployment.full_name, True
-    with suppress(ObjectNotFound):
+    name = deployment.full_name
+    try:
         present = client.read_deployment_by_name(name)
-        # The description can be edited, so the owner is also the version. Release 0.1.0 had only the description.
-        fresh = not (present.version or "").startswith(_OWNER)
-        holder = present.description if fresh else present.version
-        if holder != deployment.version and not take_over:
-            raise UserError(
-                f"{name} belongs to another workspace ({holder}); choose another --name or, if that is this one "
-                "before a move or a new host name, add --take-over, which keeps its schedules"
-            )
-        deployment.paused = present.paused and not fresh  # 0.1.0 paused it at every stop
-        if deployment.paused:
-            say(f"{name} is paused, and stays so until you resume it in Prefect.")
-        is_unedited = present.description == holder and str(holder).startswith(_OWNER)
-        renewed = ["entrypoint", "version", "paused", *["description"] * is_unedited]
-        deployment.model_fields_set.intersection_update(renewed)  # Prefect sends only these
+    except ObjectNotFound:
+        deployment.model_fields_set.discard("schedules")
         return
-    deployment.model_fields_set.discard("schedules")
+    if present.version != deployment.version and not take_over:  # the description can be edited, and this cannot
+        raise UserError(
+            f"{name} belongs to another workspace ({present.version}); choose another --name or, if that is this one "
+            "before a move or a new host name, add --take-over, which keeps its schedules"
+        )
+    deployment.paused = present.paused
+    if present.paused:
+        say(f"{name} is paused, and stays so until you resume it in Prefect.")
+    renewed = {"entrypoint", "version", "paused"}
+    if present.description == present.version:
+        renewed.add("description")
+    deployment.model_fields_set.intersection_update(renewed)  # Prefect sends only these
 
 
 def _set_schedule(client: Any, deployment: UUID, wanted: CronSchedule | None) -> None:
@@ -81,5 +88,16 @@ def _set_schedule(client: Any, deployment: UUID, wanted: CronSchedule | None) ->
             say("The schedule from an earlier --cron is removed. Those made in Prefect stay.")
         elif getattr(ours.schedule, "cron", None) != wanted.cron:
             client.update_deployment_schedule(deployment, ours.id, schedule=wanted)
-    elif wanted and not any(getattr(each.schedule, "cron", None) == wanted.cron for each in present):
+    elif wanted and not any(each.active and getattr(each.schedule, "cron", None) == wanted.cron for each in present):
         client.create_deployment_schedules(deployment, [DeploymentScheduleCreate(schedule=wanted, slug=CRON_SLUG)])
+
+
+def _next_run(deployment: Any) -> str:
+    # Only the server's classes can tell a schedule's dates.
+    schedules = [
+        DeploymentSchedule(schedule=each.schedule.model_dump()) for each in deployment.schedules if each.active
+    ]
+    dates = [date for each in schedules for date in asyncio.run(each.schedule.get_dates(n=1))]
+    if dates and not deployment.paused:
+        return f"The next scheduled build is at {min(dates):%Y-%m-%d %H:%M %Z}."
+    return "No build is scheduled" + (": resume what is paused in Prefect." if deployment.schedules else ".")

@@ -5,8 +5,9 @@ import subprocess
 from pathlib import Path
 
 from csteer.errors import UserError
+from csteer.files import write_atomically
 from csteer.flows.pipeline_file import checked_pipeline, update_pipeline_file
-from csteer.flows.publish import run_dvc
+from csteer.flows.remote import make_project
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import SCRATCH, Workspace
@@ -45,9 +46,7 @@ def init_workspace(root: Path, preset: str | None) -> None:
     if not (root / ".git").exists():
         subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
     if not (root / ".dvc").exists():
-        run_dvc(root, "init")
-        for setting in ("core.analytics", "core.check_update"):
-            run_dvc(root, "config", setting, "false")
+        make_project(root)
     _add_lines(root / ".gitignore", [*LOCAL_STATE, "/runs/*/"])
     _add_lines(root / ".dvcignore", [*LOCAL_STATE, "/.venv/"])
     update_pipeline_file(build, with_data=False)
@@ -55,4 +54,5 @@ def init_workspace(root: Path, preset: str | None) -> None:
 
 def _add_lines(path: Path, lines: list[str]) -> None:
     present = path.read_bytes().splitlines() if path.exists() else []
-    path.write_bytes(b"\n".join([*present, *(line.encode() for line in lines if line.encode() not in present)]) + b"\n")
+    if missing := [line.encode() for line in lines if line.encode() not in present]:
+        write_atomically(path, b"\n".join([*present, *missing, b""]))

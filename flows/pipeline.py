@@ -1,24 +1,29 @@
 """The stages as Prefect tasks, with progress in Prefect's UI."""
 
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 from uuid import UUID
 
+import httpx
 import prefect
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.runtime import flow_run
+from prefect.context import FlowRunContext
 from prefect.states import Failed
 
 from csteer.errors import UserError, without_passwords
-from csteer.registry.words import registration_text
+from csteer.flows.prefect_server import prefect_server
+from csteer.registry.versions import registration_text
 from csteer.tasks.build import Build
-from csteer.tasks.progress import say
+from csteer.tasks.progress import Listener, say
 from csteer.tasks.stage import Finished, run_stage
 from csteer.tasks.stages import STAGES
 from csteer.verdict.record import Verdict
@@ -55,8 +60,10 @@ def tell(text: str) -> None:
 
 
 def name_run(name: str) -> None:
-    with prefect.get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run.id, name=name)
+    """One that somebody started from a deployment keeps the name that they gave it."""
+    context = FlowRunContext.get()
+    if context and (run := context.flow_run) and (run.auto_scheduled or not run.deployment_id):
+        context.client.update_flow_run(run.id, name=name)
 
 
 def run_stages(build: Build) -> dict[str, Finished]:
@@ -74,13 +81,12 @@ def running(build: Build) -> Iterator[None]:
     """Sets a Build up for work within a flow."""
     with ExitStack() as stack:
         stack.enter_context(build.workspace.in_use())
-        build.listener = bars = _ProgressArtifacts()
+        build.listener = stack.enter_context(_progress_artifacts())
         if build.config.workers.ray:
             from csteer.flows.ray_workers import ray_runner
 
-            build.runner = stack.enter_context(ray_runner(build.config.workers))
+            build.runner = stack.enter_context(ray_runner(build.config.workers, build.config.model.device))
         yield
-        bars.finish()
 
 
 def artifact_key(text: str) -> str:
@@ -95,42 +101,60 @@ def check_server(client: Any) -> None:
 
 
 def run_flow(flow: Any, **parameters: Any) -> Any:
-    """Runs a flow from the command line, and waits until Prefect has recorded its tasks; at exit it would drop them."""
-    with prefect.get_client(sync_client=True) as client:
+    """Runs a flow from the command line."""
+    with prefect_server(), prefect.get_client(sync_client=True) as client:
         check_server(client)
         _started.clear()
-        state = flow(**parameters, return_state=True)
-        only = FlowRunFilter(id=FlowRunFilterId(any_=[state.state_details.flow_run_id]))
-        for _ in range(50):
-            if sum(
-                bool(run.state and run.state.is_final()) for run in client.read_task_runs(flow_run_filter=only)
-            ) >= len(_started):
-                break
-            time.sleep(0.2)
+        try:
+            state = flow(**parameters, return_state=True)
+            _await_tasks(client, state.state_details.flow_run_id)
+        except httpx.HTTPError as error:
+            cause = without_passwords(f"Prefect at {client.api_url} stopped answering ({error})")
+            raise UserError(f"{cause}; the work is kept, so run this again when it is back") from None
     return state.result()
 
 
-class _ProgressArtifacts:
-    def __init__(self) -> None:
-        self._bars: dict[str, UUID] = {}
-        self._open: str | None = None
-        self._sent = 0.0
+def _await_tasks(client: Any, run: UUID) -> None:
+    """Until Prefect has recorded them; at exit it would drop them."""
+    for _ in range(100):
+        tasks = client.read_task_runs(flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[run])))
+        if sum(task.state.is_final() for task in tasks if task.state) >= len(_started):
+            return
+        time.sleep(0.1)
 
-    def __call__(self, label: str, done: int, total: int) -> None:
-        if label != self._open:
-            self.finish()
-        if label not in self._bars:
-            self._bars[label] = cast(UUID, create_progress_artifact(0.0, key=artifact_key(label), description=label))
-        self._open = None if done == total else label
-        if done == total or time.monotonic() - self._sent > 2:
-            self._sent = time.monotonic()
-            update_progress_artifact(self._bars[label], 100 * done / total)
 
-    def finish(self) -> None:
-        """Work may end short of its total, as when a fit stops early."""
-        if self._open:
-            update_progress_artifact(self._bars[self._open], 100)
-        self._open = None
+@contextmanager
+def _progress_artifacts() -> Iterator[Listener]:
+    """A thread of its own sends them, so that a Prefect server which is away neither slows nor stops the work."""
+    wanted: dict[str, float] = {}  # percent, by label
+    sent: dict[str, float] = {}
+    bars: dict[str, UUID] = {}
+    ended = threading.Event()
+
+    def listen(label: str, done: int, total: int) -> None:
+        wanted[label] = 100 * done / total if total else 100
+
+    def send() -> None:
+        with suppress(httpx.HTTPError):
+            for label, percent in wanted.copy().items():
+                if label not in bars:
+                    key = artifact_key(label)
+                    bars[label] = cast(UUID, create_progress_artifact(percent, key=key, description=label))
+                elif sent[label] != percent:
+                    update_progress_artifact(bars[label], percent)
+                sent[label] = percent
+
+    def keep_sending() -> None:
+        while not ended.wait(2):
+            send()
+        send()
+
+    (sender := threading.Thread(target=copy_context().run, args=[keep_sending], daemon=True)).start()
+    try:
+        yield listen
+    finally:
+        ended.set()
+        sender.join(10)
 
 
 def escaped(value: Any) -> str:
@@ -152,6 +176,10 @@ def post_summary(title: str, verdict: Verdict, result: Mapping[str, Any], subjec
     if "uri" in result:
         shown = {**result, "gate": escaped(result["gate"])}
         parts.append(registration_text(shown, link(result["uri"], result["link"])))
+    if result.get("report_link"):
+        parts.append(link("Open report.html", result["report_link"]))
+    elif "folder" in result:  # a browser follows no link from a web page to a file
+        parts.append(f"The report is {escaped(Path(result['folder'], 'evaluation', 'report.html'))}")
     parts += [f"**{headline(verdict)}**", "\n".join(f"- {escaped(line)}" for line in remarks(verdict))]
     if "stages" in result:
         parts.append(markdown_table([{"stage": name, "result": s["text"]} for name, s in result["stages"].items()]))

@@ -16,8 +16,8 @@ from csteer.errors import UserError
 from csteer.files import write_atomically
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
+from csteer.tasks.config import read_params
 from csteer.tasks.guards import build_on
-from csteer.tasks.params import read_params
 from csteer.tasks.stage import Stage
 from csteer.tasks.stages import STAGES
 

@@ -1,58 +1,21 @@
 """Moves finished stages from the scratch space to where DVC tracks them."""
 
-import subprocess
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.text import Text
 from ruamel.yaml import YAML
 
 from csteer.datasets.request import ROLES
-from csteer.errors import UserError, without_passwords
+from csteer.errors import UserError
 from csteer.files import content_digest, copy_whole, digest
-from csteer.flows.outcomes import Snapshot, still_holds
 from csteer.flows.pipeline_file import update_pipeline_file
+from csteer.flows.remote import RUNS, dvc_repo, push, waiting_for_dvc
 from csteer.tasks.build import Build
+from csteer.tasks.config import write_params
 from csteer.tasks.stage import Finished, is_own_output, run_stage
 from csteer.tasks.stages import STAGES
-
-
-def run_dvc(root: Path, *arguments: str) -> None:
-    """In a process of its own, because DVC resolves stage names against the current folder."""
-    done = subprocess.run([sys.executable, "-P", "-m", "dvc", *arguments], cwd=root, capture_output=True, text=True)
-    if done.returncode:
-        raise UserError(
-            without_passwords(f"`dvc {arguments[0]}` failed in {root}; mend this and run again:\n{_plain(done.stderr)}")
-        )
-
-
-def require_dvc(root: Path) -> None:
-    if not (root / ".dvc").is_dir():
-        raise UserError(f"{root} is not a DVC project; make it a workspace with `csteer init {root}`")
-
-
-@contextmanager
-def dvc_repo(root: Path) -> Iterator[Any]:
-    """Blind to git, so that it also tracks folders whose .dvc files git ignores."""
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    try:
-        with Repo(str(root), config={"core": {"no_scm": True}}) as repo:
-            yield repo
-    except (DvcException, OSError) as error:
-        cause = _plain(f"DVC failed in {root}: {error} {error.__cause__ or ''}")
-        raise UserError(
-            without_passwords(f"{cause}\nCheck the disk and the remote in `dvc remote list`, then run again")
-        ) from None
-
-
-def _plain(said: str) -> str:
-    return Text.from_ansi(said).plain.strip()
 
 
 @dataclass(frozen=True)
@@ -65,30 +28,41 @@ def build_key(stage_keys: Iterable[str]) -> str:
     return digest(list(stage_keys))
 
 
-def publish(build: Build, finished: Mapping[str, Finished], sources: Snapshot | None) -> Published:
-    """To data/ if `sources` are still those on disk, else to runs/KEY/. Pushes if there is a remote."""
-    root = build.workspace.root
+@waiting_for_dvc  # outside csteer's own lock, which the stages of a running `dvc repro` need
+def publish(build: Build, finished: Mapping[str, Finished], is_plain: Callable[[], bool]) -> Published:
+    """To data/ if they are those of the params.yaml on disk, else to runs/KEY/. Pushes if there is a remote."""
+    root, key = build.workspace.root, build_key(done.key for done in finished.values())
     with build.workspace.lock("publish"):
         # `dvc commit` checks nothing, so outputs of other parameters must never reach it.
-        is_plain = sources is not None and still_holds(sources)
-        folder = root / "data" if is_plain else root / "runs" / build_key(done.key for done in finished.values())
+        in_data = is_plain()
+        folder = root / "data" if in_data else root / "runs" / key
         for done in finished.values():
-            _place(done, folder, with_stamp=is_plain)
-        if is_plain:
-            update_pipeline_file(build)
-            run_dvc(root, "commit", "--force", *STAGES)
-            locked = YAML(typ="safe").load(root / "dvc.lock")["stages"]
-            outs = [
-                out for name in STAGES for out in locked[name]["outs"] if out["path"] == f"data/{STAGES[name].output}"
-            ]
-        with dvc_repo(root) as repo:
-            if not is_plain:
-                repo.add(str(folder), force=True)
-                outs = [out | {"path": "data"} for out in YAML(typ="safe").load(folder.with_suffix(".dvc"))["outs"]]
-            if repo.config["core"].get("remote"):
-                tracked = [str(folder / name) for stage in STAGES.values() for name in (stage.output, stage.stamp)]
-                repo.push(tracked if is_plain else [f"{folder}.dvc"])
+            _place(done, folder, with_stamp=in_data)
+        outs = _commit(build, key) if in_data else _add(root, folder)
+        push(root)
     return Published(folder, outs)
+
+
+def _commit(build: Build, key: str) -> list[dict[str, Any]]:
+    root = build.workspace.root
+    update_pipeline_file(build)
+    with dvc_repo(root) as repo:
+        for name in STAGES:
+            repo.commit(name, force=True)
+    locked = YAML(typ="safe").load(root / "dvc.lock")["stages"]
+    outs = [out for name in STAGES for out in locked[name]["outs"] if out["path"] == f"data/{STAGES[name].output}"]
+    # The next build replaces dvc.lock, and `dvc gc` spares only what some file here names.
+    kept = root / "runs" / f"kept-{key}.dvc"
+    write_params(kept, {"outs": [out | {"path": out["path"].replace("data", kept.stem, 1)} for out in outs]})
+    with dvc_repo(root, RUNS) as repo:
+        repo.checkout([str(kept)], force=True)
+    return outs
+
+
+def _add(root: Path, folder: Path) -> list[dict[str, Any]]:
+    with dvc_repo(root, RUNS) as repo:
+        repo.add(str(folder), force=True)
+    return [out | {"path": "data"} for out in YAML(typ="safe").load(folder.with_suffix(".dvc"))["outs"]]
 
 
 def run_for_dvc(build: Build, name: str) -> Finished:
@@ -110,7 +84,7 @@ def run_for_dvc(build: Build, name: str) -> Finished:
 
 
 def _place(finished: Finished, folder: Path, with_stamp: bool) -> None:
-    for name in [finished.stage.output, *[finished.stage.stamp] * with_stamp]:
+    for name in [finished.stage.output, finished.stage.stamp] if with_stamp else [finished.stage.output]:
         source, target = finished.folder / name, folder / name
         if target.exists() and content_digest(target) == content_digest(source):
             continue

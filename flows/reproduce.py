@@ -1,6 +1,5 @@
 """Computes a version's vectors again from its stored files, with no judge."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 
 from csteer.errors import UserError
 from csteer.files import write_atomically
-from csteer.flows.publish import dvc_repo, require_dvc
+from csteer.flows.remote import RUNS, dvc_repo, waiting_for_dvc
 from csteer.registry.versions import read_record, read_version, version_folder
 from csteer.tasks.build import Build
-from csteer.tasks.params import make_config, with_overrides, write_params
+from csteer.tasks.config import make_config, with_overrides, write_params
 from csteer.tasks.shards import local_runner
 from csteer.tasks.stage import run_stage
 from csteer.tasks.stages import STAGES
@@ -21,7 +20,6 @@ from csteer.vectors import VectorSet
 
 
 def reproduce(workspace: Workspace, vectors: str, overrides: list[str]) -> dict[str, Any]:
-    require_dvc(workspace.root)
     with version_folder(vectors, workspace.root) as folder:
         stored, record = read_version(folder, vectors), read_record(folder, vectors)
     if not record["dvc"]:
@@ -41,26 +39,28 @@ def reproduce(workspace: Workspace, vectors: str, overrides: list[str]) -> dict[
     return {"folder": str(restored), **_closeness(stored, again)}
 
 
+@waiting_for_dvc
 def _restore(workspace: Workspace, record: dict[str, Any], vectors: str) -> Path:
     from dvc.exceptions import CheckoutError
 
     folder = workspace.root / "runs" / f"restored-{record['key']}"
-    for name, text in record["prompts"].items():
-        write_atomically(folder / "prompts" / f"{Path(name).name}.txt", f"{text}\n".encode())
-    write_params(folder / "params.yaml", record["params"])
     paths = {"data", *(f"data/{stage.output}" for stage in STAGES.values())}
-    write_params(folder / "data.dvc", {"outs": [out for out in record["dvc"] if out["path"] in paths]})
-    with workspace.lock("publish"), dvc_repo(workspace.root) as repo:
+    with workspace.lock("publish"), dvc_repo(workspace.root, RUNS) as repo:
+        write_params(folder / "data.dvc", {"outs": [out for out in record["dvc"] if out["path"] in paths]})
         restore = repo.pull if repo.config["core"].get("remote") else repo.checkout
         try:
             restore([str(folder / "data.dvc")], force=True)
         except CheckoutError:
-            shutil.rmtree(folder)  # or DVC would miss these files in every later command
+            (folder / "data.dvc").unlink()  # or DVC would miss these files in every later command
             raise UserError(
-                f"the files that {vectors} was built from are neither in DVC's cache here nor in its remote. "
-                "If it was built elsewhere, add that workspace's remote with `dvc remote add --default team URL`. "
-                "If `dvc gc` removed them, only a backup has them; the version itself still works"
+                f"the samples and rollouts that {vectors} was built from are neither in DVC's cache here nor in its "
+                "remote. If it was built elsewhere, add that workspace's remote with `dvc remote add --default team "
+                "URL`. If `dvc gc` ran where no file in runs/ named them, only a backup has them. The version itself "
+                "still works"
             ) from None
+    for name, text in record["prompts"].items():
+        write_atomically(folder / "prompts" / f"{Path(name).name}.txt", f"{text}\n".encode())
+    write_params(folder / "params.yaml", record["params"])
     return folder
 
 

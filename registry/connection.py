@@ -2,12 +2,15 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
 
 from csteer.errors import UserError, without_passwords
 
@@ -16,12 +19,11 @@ EXPERIMENT = "csteer"
 _LOCATIONS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 ]
-os.environ.setdefault(
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3"
-)  # the default waits four minutes for a server that is down
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # or a server that is down takes four minutes
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the URL may hold a password
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
@@ -39,8 +41,19 @@ def registry_uri(root: Path) -> str:
     return _resolved(root, os.environ.get("MLFLOW_REGISTRY_URI") or os.environ.get("MLFLOW_TRACKING_URI"))
 
 
-def web_address(uri: str) -> str:
-    return without_passwords(uri).rstrip("/") if uri.startswith("http") else "http://127.0.0.1:5000"
+def page(uri: str, path: str) -> str | None:
+    """In the UI of the store at `uri`. Nothing says whether a database has one, or at which port."""
+    return f"{without_passwords(uri).rstrip('/')}/{path}" if uri.startswith("http") else None
+
+
+@contextmanager
+def explaining_mlflow(root: Path) -> Iterator[None]:
+    """MLflow's own errors may quote a password."""
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError) as error:
+        cause = without_passwords(f"MLflow at {tracking_uri(root)} failed: {error}")[:500]
+        raise UserError(f"{cause}\nCheck MLFLOW_TRACKING_URI and the server, then run this again") from None
 
 
 def connect(root: Path, create: bool) -> MlflowClient:

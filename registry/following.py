@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from csteer.errors import UserError
-from csteer.registry.versions import open_vectors, pinned
+from csteer.registry.versions import open_vectors
 from csteer.steered import SteeredModel
+from csteer.vectors import VectorSet
 
 POLL_SECONDS, RETRY_SECONDS = 2, 20
 logger = logging.getLogger("csteer.serve")
@@ -18,13 +19,26 @@ class Following:
     def __init__(self, vectors: str, changes: dict[str, str]) -> None:
         """`changes` are those of `SteeredModel.of`."""
         self._vectors, self._changes, self._root = vectors, changes, Path.cwd()
-        self.model = self._load(pinned(vectors, self._root), None)
+        self._held: tuple[str, int] | None = None
+        if vectors.startswith("models:"):
+            from csteer.registry.store import open_registry  # mlflow takes seconds to import
+
+            with open_registry(self._root) as self._registry:
+                self.refresh()
+        else:
+            self.model = self._ready(open_vectors(vectors))
 
     def refresh(self) -> None:
         """The new version takes over once it is ready. Requests under way keep the one that they began with."""
-        if (version := pinned(self._vectors, self._root)) != self.model.version:
-            self.model = self._load(version, self.model)
-            logger.info("%s is now %s", self._vectors, version)
+        from csteer.registry.connection import explaining_mlflow
+
+        with explaining_mlflow(self._root):
+            version = self._registry.resolve(self._vectors)
+            # With the time, since a deleted model's numbers are given out again.
+            if (found := (version.version, version.creation_timestamp)) != self._held:
+                self.model = self._ready(self._registry.open(version))
+                self._held = found
+                logger.info("%s is now %s", self._vectors, self.model.version)
 
     @contextmanager
     def polling(self) -> Iterator[None]:
@@ -46,7 +60,7 @@ class Following:
                 logger.warning("still serving %s: %s", self.model.version, error, exc_info=type(error) is not UserError)
                 pause = RETRY_SECONDS
 
-    def _load(self, version: str, before: SteeredModel | None) -> SteeredModel:
-        model = SteeredModel.of(open_vectors(version, self._root), **self._changes)
-        model.make_ready(before)
+    def _ready(self, vector_set: VectorSet) -> SteeredModel:
+        model = SteeredModel.of(vector_set, **self._changes)
+        model.make_ready(self.model if self._held else None)
         return model

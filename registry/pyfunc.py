@@ -2,21 +2,56 @@
 
 import json
 import os
+import shutil
+import tempfile
+from importlib.metadata import version as installed
 from pathlib import Path
 from typing import Any, ClassVar
 
+import mlflow.pyfunc
 import numpy as np
 from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from csteer.datasets.records import RegionForm
 from csteer.errors import UserError
+from csteer.files import PACKAGE, content_digest
 from csteer.items.forms import Flag, Form, Number, Text, Whole
 from csteer.items.user_files import MAX_REQUEST_BYTES, TOO_LARGE, from_base64
 from csteer.predict import ask_each
-from csteer.registry.packaging import URI_FILE
-from csteer.registry.versions import read_version
+from csteer.registry.versions import URI_FILE, read_version
 from csteer.steered import Question, SteeredModel
+
+# What answering imports, itself or through a model's processor.
+LIBRARIES = """accelerate av cachetools filelock huggingface-hub jinja2 jiter mlflow msgspec num2words numpy pillow
+    pycocotools pydantic safetensors scipy torch torchvision transformers"""
+
+
+def save_model(version_files: Path, model: Path) -> None:
+    """It can build its own environment. This module's name is written into it, and so can never change."""
+    os.environ["MLFLOW_UV_AUTO_DETECT"] = "false"  # or the current folder's uv.lock is copied in, passwords and all
+    pinned = [f"{library}=={installed(library).partition('+')[0]}" for library in LIBRARIES.split()]
+    with tempfile.TemporaryDirectory() as temporary:
+        wheel = _wheel(Path(temporary)).relative_to(temporary)
+        requirements = [*pinned, str(wheel)]
+        mlflow.pyfunc.save_model(model, loader_module=__name__, data_path=version_files, pip_requirements=requirements)
+        shutil.copytree(Path(temporary, "wheels"), model / "wheels")
+
+
+def _wheel(folder: Path) -> Path:
+    """The part of csteer that answers, since csteer is on no index. It declares no dependencies."""
+    from distlib.wheel import Wheel
+
+    sources, release = folder / "sources", installed("csteer")
+    left_out = shutil.ignore_patterns("__pycache__", ".*", "cli", "flows", "paper", "tasks", "registry")
+    shutil.copytree(PACKAGE, sources / "csteer", ignore=left_out)
+    shutil.copytree(Path(__file__).parent, sources / "csteer/registry", ignore=left_out)  # in a checkout it lies apart
+    (about := sources / f"csteer-{release}.dist-info").mkdir()
+    (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: csteer\nVersion: {release}\n")
+    # MLflow reuses an environment whose requirements read the same, so the path changes with the code.
+    (target := folder / "wheels" / content_digest(sources)).mkdir(parents=True)
+    wheel = Wheel(str(target / f"csteer-{release}-py3-none-any.whl"))
+    return Path(wheel.build({"purelib": str(sources)}, {"pyver": ["py3"]}))
 
 
 class _RequestForm(Form):

@@ -1,4 +1,4 @@
-"""MLflow runs: parameters, metrics, and an end state even when the process is killed."""
+"""MLflow runs: their experiment, parameters and metrics, and an end state even when the process is killed."""
 
 import re
 import time
@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import get_uri_scheme, is_local_uri
@@ -18,17 +19,19 @@ from sqlalchemy import make_url
 from csteer.errors import UserError, without_passwords
 from csteer.files import digest
 from csteer.registry.connection import EXPERIMENT, tracking_uri
-from csteer.registry.store import Registry
+from csteer.registry.store import Registry, open_registry, uri_of
+from csteer.registry.versions import NAME, read_record, read_version
 from csteer.verdict.record import Verdict
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _SHARE = (
-    "put `mlflow server --artifacts-destination DIR` in front of the database and point MLFLOW_TRACKING_URI at that, "
+    "use `mlflow server --artifacts-destination DIR` as MLFLOW_TRACKING_URI, "
     f"or name a folder that all can use: mlflow experiments create -n {EXPERIMENT} --artifact-location DIR"
 )
 
 
 def experiment_id(client: MlflowClient, root: Path) -> str:
+    """Refuses one whose files the store's other users could not read."""
     uri = tracking_uri(root)
     scheme = get_uri_scheme(uri)
     beside = Path(str(make_url(uri).database)).resolve().parent if scheme == "sqlite" else None
@@ -42,13 +45,16 @@ def experiment_id(client: MlflowClient, root: Path) -> str:
             f"the MLflow experiment {EXPERIMENT} was deleted; bring it back with "
             f"`mlflow experiments restore --experiment-id {number}`"
         )
-    if scheme in _DATABASES and is_local_uri(location, is_tracking_or_registry_uri=False):
-        # Left to itself, MLflow picks mlruns/ in the current folder of whoever came first.
-        folder = Path(local_file_uri_to_path(location)).resolve().parent
-        if folder.name == "mlruns" and folder.parent not in (root.resolve(), beside):
+    if scheme not in ("", "file") and is_local_uri(location, is_tracking_or_registry_uri=False):
+        # A workspace keeps them in its mlartifacts/, and MLflow, left to itself, in mlruns/ of whoever came first.
+        folder = Path(local_file_uri_to_path(location)).resolve()
+        is_private = folder.parent.name == "mlruns" or (folder.name == "mlartifacts" and scheme.startswith("http"))
+        is_ours = scheme in _DATABASES and folder.parent.parent in (root.resolve(), beside)
+        if is_private and not is_ours:
             raise UserError(
-                f"this MLflow database stores all vectors in someone else's folder, {folder}. Set that experiment "
-                f"aside with `mlflow experiments rename -x {number} --new-name {EXPERIMENT}-old`; then {_SHARE}"
+                f"this MLflow store keeps all vectors in one user's folder, {folder}, which others cannot read. Set "
+                f"that experiment aside with `mlflow experiments rename -x {number} --new-name {EXPERIMENT}-old`; "
+                f"then {_SHARE}"
             )
     return str(number)
 
@@ -56,14 +62,12 @@ def experiment_id(client: MlflowClient, root: Path) -> str:
 @contextmanager
 def tracked_run(registry: Registry, name: str, params: Mapping[str, Any], parent: str | None = None) -> Iterator[str]:
     """Yields the run's id."""
-    client, alive = registry.client, registry.root / "work" / "running"
-    alive.mkdir(parents=True, exist_ok=True)
-    with FileLock(alive.with_suffix(".lock")):
-        _end_orphans(registry, alive)
-        tags = {"mlflow.parentRunId": parent} if parent else {}
-        run_id = client.create_run(experiment_id(client, registry.root), run_name=name, tags=tags).info.run_id
-        (alive / run_id).touch()
-        (held := FileLock(alive / f"{run_id}.lock")).acquire()
+    client, alive = registry.client, _notes(registry)
+    end_orphans(registry)
+    tags = {"mlflow.parentRunId": parent} if parent else {}
+    run_id = client.create_run(experiment_id(client, registry.root), run_name=name, tags=tags).info.run_id
+    (held := FileLock(alive / f"{run_id}.lock")).acquire()
+    (alive / run_id).touch()
     try:
         client.log_batch(run_id, params=[Param(key, str(value)[:6000]) for key, value in _flat(params)])
         _store_params(registry, run_id, params)
@@ -78,6 +82,32 @@ def tracked_run(registry: Registry, name: str, params: Mapping[str, Any], parent
         (alive / run_id).unlink()
     finally:
         held.release()
+
+
+def register_copy(registry: Registry, name: str, folder: Path, run_id: str | None) -> tuple[ModelVersion, bool, bool]:
+    """The version with these files, whether it is new, and whether it was mended. A new one gets a run if need be."""
+    if known := registry.find_copy(name, folder):
+        return known, False, registry.mend(known, folder)
+    if run_id:
+        return registry.register(name, folder, run_id), True, False
+    verdict, params = read_version(folder, str(folder)).verdict, read_record(folder, str(folder))["params"]
+    assert verdict
+    with tracked_run(registry, f"{name} imported", params) as own_run:
+        log_verdict(registry, own_run, verdict)
+        return registry.register(name, folder, own_run), True, False
+
+
+def import_folder(root: Path, folder: Path, name: str | None) -> dict[str, Any]:
+    """Registers a version that was exported elsewhere."""
+    vector_set, record = read_version(folder, str(folder)), read_record(folder, str(folder))
+    name = name or record["params"]["name"]
+    if not re.fullmatch(NAME, name):
+        raise UserError(f"{name!r} cannot be a registered name; use letters, digits, '.', '_' and '-'")
+    if not vector_set.verdict:
+        raise UserError(f"{folder} has no verdict.json; export the version again")
+    with open_registry(root, create=True) as registry:
+        version, is_new, mended = register_copy(registry, name, folder, None)
+    return {"name": name, "version": int(version.version), "uri": uri_of(version), "new": is_new, "mended": mended}
 
 
 def log_verdict(registry: Registry, run_id: str, verdict: Verdict, counts: Mapping[str, Any] | None = None) -> None:
@@ -110,9 +140,15 @@ def _store_params(registry: Registry, run_id: str, params: Mapping[str, Any]) ->
         raise UserError(without_passwords(f"MLflow cannot store files at {place} ({error}); {fix}")) from None
 
 
-def _end_orphans(registry: Registry, alive: Path) -> None:
+def _notes(registry: Registry) -> Path:
+    """Holds a file for each run that has not ended."""
+    (folder := registry.root / "work" / "running").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def end_orphans(registry: Registry) -> None:
     """A run whose lock is free has lost its process."""
-    for note in [path for path in alive.iterdir() if not path.suffix]:
+    for note in [path for path in _notes(registry).iterdir() if not path.suffix]:
         with suppress(Timeout, MlflowException), FileLock(note.with_suffix(".lock"), timeout=0):
             if registry.client.get_run(note.name).info.status == "RUNNING":
                 registry.client.set_terminated(note.name, "KILLED")

@@ -2,13 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from csteer.errors import UserError
-from csteer.files import content_digest, digest, read_json, write_json
+from csteer.files import content_digest, digest, read_json, write_atomically, write_json
 from csteer.vectors import VectorSet
 
 NAME = r"\w[\w.-]*"  # what vectors may be registered as
@@ -16,6 +16,7 @@ VECTOR_FILES = ("vectors.safetensors", "vectors.json")
 EVALUATION_FILES = ("verdict.json", "predictions.jsonl", "report.html")
 RECORD = "build.json"  # the build's key, resolved parameters, prompts and DVC hashes
 VERSION_FILES = (*VECTOR_FILES, *EVALUATION_FILES, RECORD)
+URI_FILE = "version.txt"  # beside MLmodel, since MLflow does not tell a loader which version it loads
 
 
 @contextmanager
@@ -55,16 +56,6 @@ def version_folder(vectors: str | Path, root: Path | None = None) -> Iterator[Pa
         yield stage_output
 
 
-def pinned(vectors: str, root: Path) -> str:
-    """By its number, the version that an alias stands for now."""
-    if not vectors.startswith("models:"):
-        return vectors
-    from csteer.registry.store import open_registry, uri_of
-
-    with open_registry(root) as registry:
-        return uri_of(registry.resolve(vectors))
-
-
 def read_version(folder: Path, source: str) -> VectorSet:
     return VectorSet.open(folder, folder / "verdict.json", source)
 
@@ -80,9 +71,13 @@ def read_record(folder: Path, source: str) -> dict[str, Any]:
         raise UserError(f"the {RECORD} of {source} is cut short or damaged ({error}); export it again") from error
 
 
+def own_files(folder: Path) -> list[Path]:
+    """A file browser may leave others beside them."""
+    return [folder / name for name in VERSION_FILES if (folder / name).exists()]
+
+
 def files_digest(folder: Path) -> str:
-    """Of the version's own files, since a file browser may leave others beside them."""
-    return digest({name: content_digest(folder / name) for name in VERSION_FILES if (folder / name).exists()})
+    return digest({file.name: content_digest(file) for file in own_files(folder)})
 
 
 def open_vectors(vectors: str | Path, root: Path | None = None) -> VectorSet:
@@ -95,4 +90,20 @@ def export_version(vectors: str, destination: Path) -> None:
         raise UserError(f"{destination} exists and is not empty; name a new folder")
     with version_folder(vectors) as folder:
         read_version(folder, vectors)
-        shutil.copytree(folder, destination, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        destination.mkdir(parents=True, exist_ok=True)
+        for file in own_files(folder):
+            write_atomically(destination / file.name, file.read_bytes())
+
+
+def registration_text(result: Mapping[str, Any], uri: str | None = None) -> str:
+    """What became of a version. `uri` is how to write the version's, such as a link."""
+    uri = uri or result["uri"]
+    if result["new"]:
+        return f"Registered as {uri}; {result['gate']}."
+    news = {
+        None: f"Nothing changed: already registered as {uri}.",
+        "files": f"Already registered as {uri}, whose damaged files are now mended.",
+        "gate": f"Already registered as {uri}; {result['gate']}.",
+    }[result["changed"]]
+    champion = result["champion_uri"]
+    return f"{news} The champion is {champion}." if champion else f"{news} There is no champion."

@@ -22,8 +22,7 @@ from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
 from csteer.prompts import Prompts, load_prompts
-from csteer.tasks.config import Config
-from csteer.tasks.params import make_config, read_params, with_overrides
+from csteer.tasks.config import Config, make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
 from csteer.tasks.shards import Job, Runner, Setup, installed_libraries, local_runner, run_shards
 from csteer.tasks.workspace import Workspace
@@ -126,7 +125,8 @@ class Build:
 
     def _fastest_dtype(self, model: ModelSettings) -> Any:
         """Remembered per machine, so that a build with nothing to do need not import torch."""
-        machine = [platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch"), model.device]
+        driver = [file.read_text() for file in Path("/proc/driver/nvidia").glob("version")]
+        machine = [platform.node(), driver, os.environ.get("CUDA_VISIBLE_DEVICES"), version("torch"), model.device]
         memo = self.workspace.work / "dtypes" / digest(machine)
         if (dtype := read_checked(memo)) is None:
             from csteer.models.loading import fastest_dtype, pick_device

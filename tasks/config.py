@@ -1,10 +1,18 @@
-"""The settings in params.yaml."""
+"""The settings, and how they are read from params.yaml and `--set` overrides."""
 
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from ruamel.yaml import YAML, YAMLError
 
 from csteer.designs import DESIGNS
+from csteer.errors import UserError, key_hint, without_passwords
+from csteer.files import write_atomically
+from csteer.items.limits import check_characters
 from csteer.judge.settings import JudgeSettings, inheriting
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
@@ -16,6 +24,8 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Layers = Annotated[list[Annotated[int, Field(strict=True)]], Field(min_length=1)]
 AUTO_SAMPLE = 192  # pictures, or half of a smaller dataset
 _SECTIONS = ("model", "marks", "sample", "rollout", "judge", "filter", "rewrite", "vectorize", "evaluate", "workers")
+# `--set` takes these as typed, where YAML would cut them at " #" or read them as numbers.
+_TEXT_KEYS = {"name", "id", "revision", "path", "reminder", "base_url"}
 
 
 class Section(BaseModel):
@@ -126,3 +136,114 @@ class Config(Section):
         if isinstance(judge, dict) and isinstance(rewrite, dict):
             return given | {"rewrite": inheriting(judge, rewrite)}
         return given
+
+
+def read_params(path: Path) -> dict[str, Any]:
+    try:
+        params = _parse(path.read_text(encoding="utf-8-sig"), path.name)
+    except FileNotFoundError as error:
+        raise UserError(f"{path} does not exist; go to a workspace, or make one with `csteer init DIR`") from error
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}); name a workspace's params.yaml") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
+    if not isinstance(params, dict):
+        raise UserError(f"{path.name} must hold `key: value` lines; `csteer init DIR` writes an example")
+    return params
+
+
+def write_params(path: Path, params: dict[str, Any]) -> None:
+    YAML().dump(params, text := io.BytesIO())
+    write_atomically(path, text.getvalue())
+
+
+def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    params = dict(params)
+    for override in overrides:
+        key, equals, text = (part.strip() for part in _unquoted(override.strip()).partition("="))
+        if not equals or not key:
+            raise UserError("an override has the form key=value, such as filter.max_score=0.5")
+        *sections, last = key.split(".")
+        place = params
+        for section in sections:
+            given = place.get(section)
+            place[section] = dict(given) if isinstance(given, dict) else {}  # a YAML alias may share the original
+            place = place[section]
+        as_typed = last in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\""
+        place[last] = text if as_typed else _parse(text, f"the override of {key}")
+    return params
+
+
+def _unquoted(override: str) -> str:
+    """In Prefect's form no shell takes off the quotes that were pasted with it."""
+    return override[1:-1] if override[:1] in ("'", '"') and override[0] == override[-1] else override
+
+
+def make_config(params: dict[str, Any], origin: str = "params.yaml") -> Config:
+    try:
+        config = Config.model_validate(params)
+    except ValidationError as error:
+        problems: dict[str, list[str]] = {}
+        for problem in error.errors():
+            key, message = _explain(problem)
+            problems.setdefault(key, []).append(message)
+        if problems.get("rewrite") == problems.get("judge"):
+            problems.pop("rewrite", None)
+        lines = [f"{origin}: {key} {', or '.join(messages)}" for key, messages in problems.items()]
+        raise UserError("\n".join(lines)) from None
+    for name, section in config.model_dump(mode="json").items():
+        if without_passwords(text := json.dumps(section)) != text:
+            raise UserError(f"{origin}: a URL in {name} holds a login or a key, and settings are logged; take it out")
+    return config
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        value = YAML(typ="safe", pure=True).load(text)
+        check_characters(json.dumps(value, ensure_ascii=False, default=str, skipkeys=True))
+        return value
+    except RecursionError:
+        raise UserError(f"{origin} is nested too deeply; no setting needs more than three levels") from None
+    except ValueError as error:  # a date that does not exist, or an alias inside itself
+        raise UserError(f"{origin} is not valid YAML: {error}; put text in quotes") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or getattr(error, "reason", "")
+        where = f", line {mark.line + 1}" if mark else ""
+        raise UserError(
+            f"{origin}{where} is not valid YAML: {cause}; indent with spaces and give each key once"
+        ) from None
+
+
+def _explain(problem: Any) -> tuple[str, str]:
+    """The key, and what is wrong with it. It never quotes the value, which may be a secret."""
+    key, keys = _locate(problem["loc"])
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument", "invalid_key"):
+        return key, f"is unknown; {key_hint(problem['loc'][-1], keys)}"
+    if problem["type"] == "string_pattern_mismatch":
+        return key, "should hold only letters, digits, '.', '_' and '-'"
+    if problem["type"] == "int_type" and isinstance(problem["input"], str):
+        return key, "should be a whole number, without quotes or separators"
+    if problem["type"] == "missing":
+        return key, "is missing; add it"
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    return key, message if message.startswith("should") else f"is wrong: {message}"
+
+
+def _locate(place: Sequence[Any]) -> tuple[str, list[str]]:
+    """Pydantic's path as a key, such as evaluate.guards.0.margin, and the keys that its section has."""
+    schema = Config.model_json_schema()
+    path, keys, here = [], {}, schema
+    for name in place:
+        here = here.get("anyOf", [here])[0]  # a section that may be null comes first
+        if "$ref" in here:
+            here = schema["$defs"][here["$ref"].rpartition("/")[2]]
+        if "properties" in here:
+            keys = here["properties"]
+            here = keys.get(name, {})
+        elif "$ref" in here.get("items", ()):
+            here = here["items"]
+        else:  # the rest names the types that a value might have had
+            break
+        path.append(str(name))
+    return ".".join(path), list(keys)

@@ -10,6 +10,7 @@ from csteer.errors import UserError
 from csteer.items.item import Item, Kind
 from csteer.models.families.family import NO_ADAPTER, NO_LAYOUT
 from csteer.models.query import choice_answers
+from csteer.models.settings import SPREAD
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import frames_cited_by, render
 from csteer.pictures.view import View
@@ -18,7 +19,7 @@ from csteer.tasks.build import Build
 from csteer.tasks.fit import BATCH, FEWEST_AUTO_STEPS
 from csteer.tasks.guards import guard_items, held_out
 from csteer.tasks.rivals import RATES
-from csteer.tasks.shards import by_picture
+from csteer.tasks.shards import by_picture, device_in_words
 from csteer.tasks.stages.evaluate import grid_for, require_regions
 from csteer.verdict.split import split_items
 from csteer.verdict.trial import by_kind
@@ -33,6 +34,8 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
         raise UserError(NO_LAYOUT)
     if "lora" in config.evaluate.rivals and not checkpoint.family.has_fast_engine:
         raise UserError(NO_ADAPTER)
+    if config.model.device == SPREAD and (build.design.points or "lora" in config.evaluate.rivals):
+        raise UserError("`pointed` and the rival lora are fitted on one device; set model.device to auto or cuda:N")
     if not checkpoint.downloaded:
         from csteer.models.loading import load_chat, load_config
 
@@ -159,6 +162,7 @@ def estimate(build: Build, outlook: dict[str, Any]) -> dict[str, Any]:
         looks = len(by_picture(build.items("sample"))) + len(by_picture(build.items("evaluate")))
         seconds = round(looks * costs.look_seconds + _text_tokens(build, outlook) * costs.token_seconds)
     return {
+        "device": "Ray's workers" if config.workers.ray else device_in_words(build.setup.model),
         "engine": f"plain, because {costs.plain_because}" if costs.plain_because else "fast",
         "tokens_a_picture": costs.tokens_a_picture,
         "memory_bytes": costs.memory_bytes,

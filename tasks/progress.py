@@ -56,3 +56,5 @@ def progress_bar(
     ) as bars:
         bar = bars.add_task(label, total=total, left="")
         yield step
+    if listener and 0 < done < total:  # as when a fit stops early
+        listener(label, done, done)

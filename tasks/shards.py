@@ -17,6 +17,7 @@ from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import view_key
 from csteer.prompts import Prompts
+from csteer.tasks.progress import say
 
 MOST_BYTES = 4 << 30
 
@@ -113,7 +114,26 @@ Runner = Callable[[Sequence[Job]], Iterator[tuple[int, bytes]]]
 
 
 def local_runner(prefixes: Path | None) -> Runner:
-    return lambda jobs: ((place, job.run(prefixes)) for place, job in enumerate(jobs))
+    name_device = cache(lambda model: say(f"The model runs on {device_in_words(model)}"))
+
+    def run(jobs: Sequence[Job]) -> Iterator[tuple[int, bytes]]:
+        for place, job in enumerate(jobs):
+            name_device(job.setup.model)
+            yield place, job.run(prefixes)
+
+    return run
+
+
+def device_in_words(model: ModelSettings) -> str:
+    import torch
+
+    from csteer.models.loading import describe_hardware, pick_device
+
+    device = pick_device(model.device)
+    words = f"{device} ({describe_hardware(device)}), in {model.dtype}"
+    if device.type == "cpu" and model.device != "cpu" and torch.cuda.device_count():
+        return f"{words}, since torch {torch.__version__} cannot use the GPU here; update its driver, or change torch"
+    return words
 
 
 def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner) -> Iterator[bytes]:

@@ -50,3 +50,15 @@ def serving(command, log, health=None, env=None, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def mlflow_server(folder, database):
+    """Yields its address. Its files go to `folder`/files."""
+    port = free_port()
+    command = ["mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    command += ["--artifacts-destination", folder / "files"]
+    env = {"MLFLOW_BACKEND_STORE_URI": database, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    address = f"http://127.0.0.1:{port}"
+    with serving(command, folder / "mlflow.log", f"{address}/health", env=env, cwd=folder):
+        yield address

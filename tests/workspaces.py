@@ -38,7 +38,10 @@ class Workspace:
 
     @classmethod
     def create(cls, root, model):
+        from csteer.registry.connection import connect
+
         assert csteer("init", root).returncode == 0
+        connect(root, create=True)  # MLflow's tables take seconds to make
         return cls(root).edit(
             model={"id": str(model), "dtype": "float32"},
             sample={"size": 3},
@@ -58,7 +61,10 @@ class Workspace:
         return self
 
     def run(self, *arguments):
-        done = csteer(*arguments, cwd=self.root)
+        import prefect
+
+        with prefect.tags(str(self.root)):
+            done = csteer(*arguments, cwd=self.root)
         assert done.returncode == 0, done.stderr + done.stdout
         return done.stdout
 
@@ -82,6 +88,15 @@ class Workspace:
         assert done.returncode == 0 or not check, done.stderr + done.stdout
         return done
 
+    def add_remote(self, url):
+        (self.root / ".dvc/config.local").write_text(f"[core]\nremote = team\n['remote \"team\"']\nurl = {url}\n")
+
+    def dvc_status(self):
+        from csteer.flows.remote import dvc_repo
+
+        with dvc_repo(self.root) as repo:
+            return repo.status()
+
     def versions(self):
         return self.json("vectors", "list")["versions"]
 
@@ -98,17 +113,36 @@ class Workspace:
 
         return connect(self.root, create=False)
 
-    def summary(self):
-        """The newest verdict in Prefect's UI."""
+    def artifacts(self):
+        """Of this workspace's runs in Prefect's UI, the newest first."""
         import prefect
+        from prefect.client.schemas.filters import FlowRunFilter
 
         with prefect.get_client(sync_client=True) as client:
-            pages = [artifact for artifact in client.read_artifacts(sort="CREATED_DESC") if artifact.type == "markdown"]
-        return pages[0].data
+            ours = FlowRunFilter(tags={"all_": [str(self.root)]})
+            return client.read_artifacts(flow_run_filter=ours, sort="CREATED_DESC")
+
+    def summary(self):
+        """The newest verdict there."""
+        return next(artifact.data for artifact in self.artifacts() if artifact.type == "markdown")
 
     def runs(self):
         client = self.mlflow
         return client.search_runs([client.get_experiment_by_name("csteer").experiment_id], order_by=["start_time"])
+
+
+def run_stages(workspace, *overrides, until="evaluate"):
+    """A build without Prefect, DVC and MLflow, which take most of a tiny one's time."""
+    from csteer.tasks.build import Build
+    from csteer.tasks.stage import run_stage
+    from csteer.tasks.stages import STAGES
+
+    build, finished = Build.open(workspace.root / "params.yaml", overrides), {}
+    with build.workspace.in_use():
+        for name, stage in STAGES.items():
+            finished[name] = run_stage(stage, build, {read: finished[read].path for read in stage.inputs})
+            if name == until:
+                return finished
 
 
 def rerun(result):

@@ -79,7 +79,7 @@ def print_verdict(stored: dict[str, Any]) -> None:
 
 
 def print_registration(result: Mapping[str, Any]) -> None:
-    from csteer.registry.words import registration_text
+    from csteer.registry.versions import registration_text
 
     print(printable(registration_text(result)))
 

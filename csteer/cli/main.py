@@ -1,4 +1,6 @@
+import atexit
 import errno
+import gc
 import os
 import shutil
 import sys
@@ -7,7 +9,7 @@ import typer
 
 from csteer.cli import ask, measure, serve, vectors, workflow
 from csteer.cli.common import printable
-from csteer.errors import UserError
+from csteer.errors import UserError, without_passwords
 
 app = typer.Typer(
     help="Build, test and version steering vectors that help vision-language models tell marked regions apart.",
@@ -36,6 +38,8 @@ _FULL = "the disk is full; free some space and run this again to resume"
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, a fifth of the libraries' import time goes on looking for garbage
+    atexit.register(gc.freeze)  # and a second or two at exit
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     if not sys.stderr.isatty():
@@ -59,5 +63,5 @@ def _is_disk_full(error: Exception) -> bool:
 
 
 def _fail(message: str) -> None:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    print(f"Error: {printable(without_passwords(message))}", file=sys.stderr)
     sys.exit(2)

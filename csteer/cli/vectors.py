@@ -122,7 +122,7 @@ def import_version(
     as_json: AsJson = False,
 ) -> None:
     """Register an exported folder. It does not become champion until promoted."""
-    from csteer.registry.importing import import_folder
+    from csteer.registry.runs import import_folder
 
     result = import_folder(Path.cwd(), folder, name)
     if as_json:

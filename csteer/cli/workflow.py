@@ -1,6 +1,7 @@
 """Commands that make and run a workspace."""
 
 from contextvars import copy_context
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,16 +68,21 @@ def build(
 
 
 def _run_build(planned: "Planned", overrides: list[str] | None) -> Any:
-    from csteer.flows import has_server
     from csteer.flows.planned import handed_over
+    from csteer.flows.prefect_server import may_have_server, prefect_server
+    from csteer.tasks.stages import finished_keys
 
-    if planned.recalled and not has_server():  # starting one only to record that nothing changed takes 10 seconds
+    if planned.recalled and not may_have_server():  # starting one only to record that nothing changed takes seconds
         return planned.recalled
-    from csteer.flows.build import build_vectors
+    with prefect_server():
+        # The slow imports, while the server starts.
+        from csteer.flows.build import build_vectors
 
-    context = copy_context()
-    context.run(handed_over.set, planned)
-    return context.run(run_as_flow, build_vectors, overrides=overrides)
+        if planned.result_file and not planned.build.config.workers.ray and not finished_keys(planned.build):
+            import_module("csteer.worker.jobs")
+        context = copy_context()
+        context.run(handed_over.set, planned)
+        return context.run(run_as_flow, build_vectors, overrides=overrides)
 
 
 def _print_outlook(outlook: dict[str, Any]) -> None:
@@ -84,6 +90,7 @@ def _print_outlook(outlook: dict[str, Any]) -> None:
         return "not known until the data is downloaded" if count is None else f"{count:,}"
 
     print(f"Model: {outlook['model']} at {outlook['revision']}")
+    print(f"Device: {outlook['device']}")
     print(f"Engine: {outlook['engine']}")
     print(f"To download: {'; '.join(outlook['downloads']) or 'nothing'}")
     if sample := outlook.get("sample"):
@@ -176,7 +183,7 @@ def reproduce(vectors: VectorsArgument, overrides: Overrides = None, as_json: As
 
 def clean() -> None:
     """Free the scratch space. Registered versions, DVC's cache and the judge's replies stay."""
-    from csteer.tasks.params import read_params
+    from csteer.tasks.config import read_params
     from csteer.tasks.workspace import Workspace
 
     read_params(Path.cwd() / "params.yaml")  # elsewhere, a folder called work/ is not ours

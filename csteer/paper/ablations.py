@@ -17,7 +17,7 @@ from csteer.plan import Mode, describe_plan
 from csteer.report.page import BLUE, ORANGE, encoded
 from csteer.tasks.asking import attention_maps
 from csteer.tasks.build import Build
-from csteer.tasks.params import make_config
+from csteer.tasks.config import make_config
 from csteer.tasks.shards import by_picture
 from csteer.vectors import VectorSet
 from csteer.verdict.record import SweptCell, Verdict

@@ -1,10 +1,13 @@
 """Whole builds on other architectures, and how often a build looks."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from csteer.models.engine import Engine, view_digest
+from csteer.models.settings import ModelSettings
+from csteer.tasks.shards import device_in_words
 from tests.models.test_engine import picture
 from tests.workspaces import sets
 
@@ -44,9 +47,33 @@ def test_a_build_looks_at_each_picture_once_and_its_version_answers(new_workspac
     assert answer["steered_tokens"] and answer["answer"] in ("Red", "Blue")
 
 
-def test_a_dry_run_names_the_engine_estimates_and_refuses(new_workspace, tiny_model):
+@pytest.mark.parametrize(("name", "engine"), [("smolvlm", "fast"), ("gemma3", "plain, because it has sliding-window")])
+def test_a_dry_run_names_the_engine_and_the_device(new_workspace, tiny_model, name, engine):
+    printed = new_workspace(model={"id": str(tiny_model(name))}).run("build", "--dry-run")
+    assert f"Engine: {engine}" in printed and "Device: cpu (" in printed
+
+
+def test_a_dry_runs_estimates_follow_the_model_and_the_work(new_workspace, monkeypatch):
+    monkeypatch.setattr("csteer.models.costs._products_a_second", lambda *_: 1e7)
+    workspace = new_workspace()
+    usual, halved, longer = (
+        workspace.json("build", "--dry-run", *sets(*changes))
+        for changes in ([], ["model.dtype=bfloat16"], ["rollout.count=2000"])
+    )
+    weights = next(Path(usual["model"]).glob("*.safetensors")).stat().st_size
+    assert usual["memory_bytes"] - halved["memory_bytes"] >= 0.99 * weights / 2
+    assert (usual["rollouts"], longer["rollouts"]) == (6, 6000) and longer["seconds"] > 2 * usual["seconds"] > 0
+    assert not (workspace.root / "work/stages").exists()
+
+
+def test_a_dry_run_refuses_what_the_model_cannot_do(new_workspace, tiny_model):
     workspace = new_workspace(model={"id": str(tiny_model("gemma3"))})
-    printed = workspace.run("build", "--dry-run")
-    assert "Engine: plain, because it has sliding-window" in printed and "Memory: about 1.3 GB" in printed
     assert "`pointed`" in workspace.error("build", "--dry-run", *sets("vectorize.design=pointed"))
     assert "lower max_tokens" in workspace.error("build", "--dry-run", *sets("rollout.max_tokens=9000"))
+
+
+def test_a_gpu_that_torch_cannot_use_is_said(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.accelerator.current_accelerator", lambda **_: None)
+    assert "cannot use the GPU here" in device_in_words(ModelSettings())
+    assert "GPU" not in device_in_words(ModelSettings(device="cpu"))

@@ -6,11 +6,9 @@ import sys
 import pytest
 from PIL import Image
 
-from csteer.files import read_json
 from csteer.registry.runs import metric_name
 from tests.judge_server import MODEL, JudgeServer
-from tests.shared_data import needs_data
-from tests.workspaces import rerun, sets, write_dataset
+from tests.workspaces import rerun, run_stages, sets, write_dataset
 
 STAGES = ["sample", "rollout", "score", "filter", "rewrite", "vectorize", "evaluate"]
 
@@ -33,7 +31,6 @@ def test_a_build_keeps_the_contract(built):
         "score",
         "rewrite",
     }
-    assert read_json(data / "vectors/vectors.json")["format"] == 2
     assert {path.name for path in (data / "evaluation").iterdir()} == {
         "verdict.json",
         "predictions.jsonl",
@@ -44,19 +41,12 @@ def test_a_build_keeps_the_contract(built):
 def test_mlflow_finds_the_version_by_its_tags_and_holds_no_pickle(built, tiny_model):
     (version,) = built.mlflow.search_model_versions(f"tags.design = 'rewrite' AND tags.model = '{tiny_model()}'")
     assert version.tags.keys() >= {"model_revision", "layers", "data_size", "pairs", "modality", "judge", "verdict"}
+    assert list(version.tags)[:2] == ["design", "verdict"]
     assert (version.tags["data_size"], version.tags["judge"]) == ("3", "offline")
     assert not list((built.root / "mlartifacts").rglob("*.pkl")) and built.runs()[0].info.status == "FINISHED"
 
 
-def test_prefect_shows_the_tasks_the_progress_and_the_verdict(built):
-    import prefect
-
-    with prefect.get_client(sync_client=True) as client:
-        names = {run.name.rsplit("-", 1)[0] for run in client.read_task_runs() if run.state.is_completed()}
-        artifacts = {artifact.key: artifact.data for artifact in client.read_artifacts()}
-    assert names >= set(STAGES) and artifacts["rollout"] == 100 and "held-out questions" in artifacts["demo-verdict"]
-
-
+@pytest.mark.system
 def test_a_second_build_does_nothing_and_imports_no_torch(built, tmp_path):
     workspace = built.copy(tmp_path / "copy")
     code = "import atexit, sys; from csteer.cli.main import main; "
@@ -88,7 +78,7 @@ def test_an_override_leaves_data_alone_and_a_threshold_reruns_only_what_follows(
 
         with (workspace.root / "prompts/rewrite.txt").open("a") as prompt:
             prompt.write("\nBe brief.")
-        assert set(json.loads(workspace.spawn("dvc", "status", "--json").stdout)) == {"rewrite", "vectorize"}
+        assert workspace.dvc_status().keys() == {"rewrite", "vectorize"}
         assert rerun(workspace.json("build")) == STAGES[4:]
 
 
@@ -99,7 +89,7 @@ def test_new_data_gives_a_new_result_whatever_its_categories_are_called(new_work
     assert f"steered_by_category.{metric_name(odd)}" in workspace.runs()[0].data.metrics
     assert metric_name(odd) != metric_name(odd.replace("@", "#")) and odd not in metric_name(odd)
     Image.new("RGB", (64, 40), "blue").save(tmp_path / "pictures/0-0.png")
-    assert list(json.loads(workspace.spawn("dvc", "status", "--json").stdout)) == ["evaluate"]
+    assert list(workspace.dvc_status()) == ["evaluate"]
     result = workspace.json("build")
     assert (rerun(result), result["version"]) == (["evaluate"], 2)
 
@@ -108,25 +98,9 @@ def test_new_data_gives_a_new_result_whatever_its_categories_are_called(new_work
     ("design", "empty"), [("refer", 4), ("shuffle", 4), ("truth", 1), ("fitted", 4), ("random", 0)]
 )
 def test_a_design_runs_only_the_stages_it_needs(built, tmp_path, design, empty):
-    result = built.copy(tmp_path / "copy").json("build", *sets(f"vectorize.design={design}"))
-    assert [result["stages"][name]["count"] for name in STAGES[1:5]].count(0) == empty
-    assert result["stages"]["vectorize"]["count"] > 0 and not result["champion"]
-    assert result["stages"]["rollout"]["cached"] == (design in ("truth", "random"))
-
-
-@pytest.mark.system
-@needs_data
-@pytest.mark.parametrize("dataset", ["scenes", "scenes-video"])
-@pytest.mark.parametrize("family", ["qwen3-vl", "internvl"])
-def test_a_build_passes_on_each_family_and_modality(new_workspace, tiny_model, family, dataset):
-    model = {"id": str(tiny_model(family)), "max_pixels": 128 * 128, "frames": 3}
-    workspace = new_workspace(
-        model=model, sample={"dataset": dataset, "size": 2}, evaluate={"dataset": dataset, "size": 16}
-    )
-    result = workspace.json("build")
-    assert result["stages"]["vectorize"]["count"] == 4 and result["verdict"]["n"] > 0
-    assert workspace.versions()[0]["tags"]["modality"] == ("video" if "video" in dataset else "image")
-    assert workspace.json("vectors", "show", result["uri"])["model"]["max_pixels"] == 128 * 128
+    finished = run_stages(built.copy(tmp_path / "copy"), f"vectorize.design={design}", until="vectorize")
+    assert [finished[name].counts.made for name in STAGES[1:5]].count(0) == empty and finished["vectorize"].counts.made
+    assert finished["rollout"].cached == (design in ("truth", "random"))
 
 
 @pytest.mark.parametrize(
@@ -137,11 +111,13 @@ def test_a_build_passes_on_each_family_and_modality(new_workspace, tiny_model, f
         ("evaluate.dataset=scenes-video", "per modality"),
         ("sample.dataset=gar-mc", "git"),
         ("model.id=./nowhere", "does not exist"),
+        ("model.device=spread vectorize.design=pointed", "fitted on one device"),
+        ("model.device=spread evaluate.rivals=[lora]", "fitted on one device"),
     ],
 )
 def test_a_mistake_stops_a_build_before_any_work(new_workspace, override, message):
     workspace = new_workspace()
-    assert message in workspace.error("build", *sets(override))
+    assert message in workspace.error("build", *sets(*override.split()))
     assert not (workspace.root / "work/stages").exists()
 
 
@@ -167,8 +143,8 @@ def test_check_reports_every_bad_record_and_draws_the_rest(new_workspace, tmp_pa
     assert "line 2" in said and "line 5" in said and (workspace.root / "work/check/sample.png").exists()
 
 
-def test_the_users_files_are_never_replaced_by_an_output(new_workspace):
-    workspace = new_workspace()
+def test_the_users_files_are_never_replaced_by_an_output(built, tmp_path):
+    workspace = built.copy(tmp_path / "copy")
     own = write_dataset(workspace.root / "data/evaluation", 6)
     assert "move it" in workspace.error("build", *sets("evaluate.dataset=jsonl", f"evaluate.path={own['path']}"))
     assert "move it" in workspace.error("build")

@@ -1,23 +1,38 @@
 """`csteer deploy` against a real Prefect server."""
 
+import os
 import threading
 from contextlib import contextmanager
+from unittest.mock import patch
 
+import httpx
 import prefect
 import pytest
 from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.filters import DeploymentFilter
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from tests.judge_server import MODEL, JudgeServer, default_reply
-from tests.servers import eventually, serving
+from tests.servers import eventually, free_port, serving
+from tests.workspaces import csteer
 
 pytestmark = pytest.mark.system
 
 
-@pytest.fixture
-def client(prefect_server):
-    with prefect.get_client(sync_client=True) as client:
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """Of a whole server, since the one that other tests share schedules nothing."""
+    port, home = free_port(), tmp_path_factory.mktemp("prefect")
+    address = f"http://127.0.0.1:{port}/api"
+    command = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"]
+    env = {"PREFECT_HOME": str(home), "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10"}
+    with (
+        patch.dict(os.environ, PREFECT_API_URL=address),
+        serving(command, home / "log", f"{address}/health", env=env),
+        temporary_settings({PREFECT_API_URL: address}),
+        prefect.get_client(sync_client=True) as client,
+    ):
         yield client
 
 
@@ -35,7 +50,8 @@ def test_a_deployed_run_registers_a_version_and_can_be_cancelled(new_workspace, 
     workspace, asked, release = new_workspace(), threading.Event(), threading.Event()
     with deployed(workspace, client, "default") as runs:
         watch = ["--watch", "--watch-interval", "1", "--watch-timeout", "240"]
-        workspace.spawn("prefect", "deployment", "run", "build-vectors/default", *watch)
+        workspace.spawn("prefect", "deployment", "run", "build-vectors/default", "--flow-run-name", "my-try", *watch)
+        assert [run.name for run in runs()] == ["my-try"]
         assert [version["version"] for version in workspace.versions()] == [1]
         assert set(client.read_deployment_by_name("build-vectors/default").parameter_openapi_schema["properties"]) == {
             "config",
@@ -70,24 +86,43 @@ def test_a_cron_schedule_fires_and_registers_a_version(new_workspace, client):
     workspace = new_workspace()
     with deployed(workspace, client, "nightly", "--cron", "* * * * *") as runs:
         (fired, *_) = eventually(lambda: [run for run in runs() if run.state.is_completed()], 300)
-    assert fired.auto_scheduled and len(workspace.versions()) == 1
+    assert fired.auto_scheduled and fired.name == "demo rewrite" and len(workspace.versions()) == 1
 
 
-def test_a_bad_schedule_is_refused(new_workspace):
+def test_a_bad_schedule_is_refused(new_workspace, client):
     assert "five fields" in new_workspace().error("deploy", "--name", "bad", "--cron", "nightly")
 
 
-def test_what_was_set_in_prefect_survives_a_restart_and_a_move(new_workspace, client, monkeypatch):
-    def restart(*options):
-        workspace.run("deploy", "--name", "kept", *options)
-        found = client.read_deployment_by_name("build-vectors/kept")
-        return found, {each.schedule.cron: each.active for each in found.schedules}
-
+@pytest.fixture
+def stops_at_once(monkeypatch):
     async def serve_and_stop(runner):
         async with runner:
             pass
 
     monkeypatch.setattr("prefect.runner.Runner.start", serve_and_stop)
+
+
+def test_gits_remote_stays_here_and_a_paused_schedule_does_not_stand_in_for_cron(new_workspace, client, stops_at_once):
+    workspace, token = new_workspace(), "t0ken-of-the-remote"
+    workspace.spawn("git", "remote", "add", "origin", f"https://me:{token}@example.com/team/vectors.git")
+    workspace.spawn("git", "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-m", "Start")
+    with patch("httpx.Request.__init__", autospec=True, side_effect=httpx.Request.__init__) as requests:
+        assert "No build is scheduled" in csteer("deploy", "--name", "paused", cwd=workspace.root).stderr
+    sent = str([call.kwargs for call in requests.call_args_list])
+    assert "version_info" in sent and token not in sent
+
+    deployment = client.read_deployment_by_name("build-vectors/paused")
+    client.create_deployment_schedules(deployment.id, [(CronSchedule(cron="0 3 1 1 *"), False)])
+    said = csteer("deploy", "--name", "paused", "--cron", "0 3 1 1 *", cwd=workspace.root).stderr
+    assert "The next scheduled build is at" in said and "-01-01 03:00 UTC" in said
+
+
+def test_what_was_set_in_prefect_survives_a_restart_and_a_move(new_workspace, client, stops_at_once):
+    def restart(*options):
+        workspace.run("deploy", "--name", "kept", *options)
+        found = client.read_deployment_by_name("build-vectors/kept")
+        return found, {each.schedule.cron: each.active for each in found.schedules}
+
     workspace = new_workspace()
     first, _ = restart("--cron", "0 3 1 1 *")
     assert not first.paused

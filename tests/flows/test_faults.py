@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.judge_server import JudgeServer, default_reply, error, judged_by
-from tests.servers import free_port
+from tests.servers import eventually, free_port
 from tests.workspaces import rerun, sets
 
 
@@ -121,6 +122,21 @@ def test_outputs_are_not_tied_to_parameters_that_changed_meanwhile(new_workspace
 
 
 @pytest.mark.system
+def test_a_build_killed_as_it_registers_leaves_nothing_running_whatever_the_proxy_and_profile(new_workspace, tmp_path):
+    workspace = new_workspace()
+    (tmp_path / ".prefect").mkdir()
+    (tmp_path / ".prefect/profiles.toml").write_text('active = "empty"\n[profiles.empty]\n')
+    unset = ["env", *(f"-u{name}" for name in ("PREFECT_API_URL", "PREFECT_HOME", "no_proxy", "NO_PROXY"))]
+    env = {"HOME": str(tmp_path), "http_proxy": f"http://127.0.0.1:{free_port()}"}
+    code = "import os, csteer.cli.main as cli, csteer.flows.gate as gate; "
+    code += "gate.decide = lambda *_: os.kill(os.getpid(), 9); cli.main()"
+    done = workspace.spawn(*unset, sys.executable, "-c", code, "build", env=env, check=False)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    eventually(lambda: str(workspace.root) not in [process.info["cwd"] for process in psutil.process_iter(["cwd"])], 30)
+    assert len(workspace.versions()) == 1 and [run.info.status for run in workspace.runs()] == ["FINISHED"]
+
+
+@pytest.mark.system
 def test_builds_at_once_in_one_workspace_all_end_right_with_no_server(new_workspace, built):
     workspace = new_workspace()
     local = ["env", "-u", "PREFECT_API_URL", "-u", "PREFECT_HOME", "csteer", "build", "--json"]
@@ -128,4 +144,4 @@ def test_builds_at_once_in_one_workspace_all_end_right_with_no_server(new_worksp
         done = pool.map(lambda options: workspace.spawn(*local, *options), [[], [], sets("vectorize.design=truth")])
         plain, twin, other = (json.loads(each.stdout)["version"] for each in done)
     assert plain == twin != other and len(workspace.versions()) == 2
-    assert workspace.files() == built.files() and workspace.spawn("dvc", "status", "--json").stdout.strip() == "{}"
+    assert workspace.files() == built.files() and not workspace.dvc_status()

@@ -1,22 +1,18 @@
 """Who gets the alias, in whole builds."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
 
-import pytest
 from ruamel.yaml import YAML
 
 from csteer.errors import UserError
 from csteer.files import read_jsonl, write_jsonl
 from csteer.flows import gate
-from csteer.registry import alias_lock as locks
+from csteer.registry import store
 from csteer.registry.store import open_registry
 from csteer.registry.versions import open_vectors
 from csteer.tasks import build as builds
 from csteer.tasks.build import Build
-from tests.servers import free_port, serving
 from tests.workspaces import sets, write_dataset
 
 
@@ -88,36 +84,8 @@ def test_of_two_challengers_at_once_the_better_ends_as_champion(crowned, tmp_pat
         monkeypatch.setattr(gate, "challenge", later_is_better)
         assert gate.decide(build, registry, good, version) == "not promoted: against version 3"
 
-        registry.client.set_registered_model_tag("demo", f"{locks.PREFIX}of-a-killed-build", "")
-        monkeypatch.setattr(locks, "ABANDONED_AFTER", 0.1)
-        with locks.alias_lock(registry.client, "demo"):
+        registry.client.set_registered_model_tag("demo", f"{store.MOVING}of-a-killed-build", "")
+        monkeypatch.setattr(store, "ABANDONED_AFTER", 0.1)
+        with registry.alias_lock("demo"):
             assert len(registry.client.get_registered_model("demo").tags) == 1
     assert champion(workspace) == [3]
-
-
-@pytest.mark.system
-def test_on_a_shared_server_a_version_earns_the_alias_and_a_colleagues_loses_to_it(crowned, tmp_path, monkeypatch):
-    port = free_port()
-    command = ["mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
-    command += ["--backend-store-uri", f"sqlite:///{tmp_path}/team.db", "--artifacts-destination", tmp_path / "files"]
-    env, address = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, f"http://127.0.0.1:{port}"
-    with serving(command, tmp_path / "mlflow.log", f"{address}/health", env=env, cwd=tmp_path):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        author, colleague = (crowned.copy(tmp_path / name) for name in ("author", "colleague"))
-        assert author.json("build")["gate"].startswith("promoted")
-        challenger = colleague.json("build", *sets("evaluate.size=56"))
-        assert challenger["verdict"]["result"] == "helps" and "for version 1 on the same" in challenger["gate"]
-        assert champion(author) == champion(colleague) == [1]
-
-        inside = []
-
-        def move(_):
-            with open_registry(author.root) as registry, locks.alias_lock(registry.client, "demo"):
-                inside.append(1)
-                time.sleep(0.2)
-                alone = len(inside) == 1
-                inside.pop()
-            return alone
-
-        with ThreadPoolExecutor(3) as pool:
-            assert all(pool.map(move, range(3)))

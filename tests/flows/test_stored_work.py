@@ -15,10 +15,9 @@ from csteer.flows.init import BACKUP
 from csteer.judge import Case
 from csteer.tasks.build import Build
 from csteer.tasks.shards import KeptPrefixes, installed_libraries
-from csteer.tasks.stage import run_stage
 from csteer.tasks.stages import STAGES
 from tests.judge_server import JudgeServer, default_reply, error, judged_by
-from tests.workspaces import Workspace, rerun, write_dataset
+from tests.workspaces import Workspace, rerun, run_stages, write_dataset
 
 DAMAGES = {
     "cut": lambda content, rng: content[: rng.randrange(len(content) + 1) // 2],
@@ -29,16 +28,6 @@ DAMAGES = {
     "noise": lambda content, rng: rng.randbytes(len(content) or 200),
     "gone": lambda content, rng: None,
 }
-
-
-def run_stages(workspace, *overrides, until="evaluate"):
-    """A build without Prefect, DVC and MLflow, which take most of a tiny one's time."""
-    build, finished = Build.open(workspace.root / "params.yaml", overrides), {}
-    with build.workspace.in_use():
-        for name, stage in STAGES.items():
-            finished[name] = run_stage(stage, build, {read: finished[read].path for read in stage.inputs})
-            if name == until:
-                return finished
 
 
 def test_damage_to_any_one_scratch_file_leaves_the_result_as_it_was(new_workspace):
@@ -74,6 +63,10 @@ def test_a_damaged_stage_reaches_neither_data_nor_the_registry_and_a_damaged_ver
     workspace.run("vectors", "export", "models:/demo/1", "shipped")
     shutil.rmtree(stored.parent)
     assert workspace.json("vectors", "import", "shipped")["mended"] and stored.exists()
+
+    stored.unlink()
+    (workspace.root / "shipped/predictions.jsonl").write_text("")  # as if that build had given another result
+    assert workspace.json("vectors", "import", "shipped")["version"] == 2 and not stored.exists()
 
 
 @pytest.mark.parametrize(("stage", "design"), [("score", "rewrite"), ("rewrite", "rewrite"), ("evaluate", "refer")])
@@ -178,7 +171,7 @@ def test_dvc_watches_the_pictures_that_were_drawn_whatever_their_folder_is_calle
     locked = YAML(typ="safe").load(workspace.root / "dvc.lock")["stages"]
     assert [Path(dep["path"]).suffix for dep in locked["sample"]["deps"]].count(".png") == 2
     assert "all/pictures" in [dep["path"] for dep in locked["evaluate"]["deps"]]
-    assert workspace.spawn("dvc", "status", "--json").stdout.strip() == "{}"
+    assert not workspace.dvc_status()
 
     workspace.run("vectors", "export", "models:/demo/1", "shipped")
     assert not [file for file in workspace.root.glob("shipped/*") if b"patient" in file.read_bytes()]
@@ -188,9 +181,10 @@ def test_a_rebuild_says_that_nothing_changed_and_who_is_champion_today(built, tm
     workspace = built.copy(tmp_path / "copy")
     assert "Nothing changed: already registered as models:/demo/1. There is no champion." in workspace.run("build")
     workspace.run("vectors", "promote", "models:/demo/1", "--force")
+    assert workspace.versions()[0]["tags"]["gate"].startswith("promoted: forced, although")
     assert "The champion is models:/demo/1." in workspace.run("build")
     with monkeypatch.context() as patch:
-        patch.setattr("csteer.flows.building.run_build", None)  # neither DVC nor MLflow is needed to say so
+        patch.setattr("csteer.flows.build.run_build", None)  # neither DVC nor MLflow is needed to say so
         assert "The champion is models:/demo/1." in workspace.run("build")
     assert "Nothing changed" in workspace.summary() and len(workspace.runs()) == 1
     (workspace.root / "data/kept.jsonl").write_text("")

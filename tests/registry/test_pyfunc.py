@@ -11,8 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from csteer.registry import load
-from csteer.registry.packaging import save_model
-from csteer.registry.pyfunc import BadRequest, Served
+from csteer.registry.pyfunc import BadRequest, Served, save_model
 from tests.made_up_versions import CITING, REGION_RECORDS, data_url, make_version, picture
 
 REQUEST = {"image": data_url(picture()), "regions": REGION_RECORDS, "question": CITING, "max_tokens": 4}
@@ -31,6 +30,15 @@ def test_numbers_as_choices_survive_mlflows_arrays(served):
 def test_an_oversized_request_is_refused_before_it_is_decoded(served):
     with pytest.raises(BadRequest, match="over the limit of 64 MB"):
         served.predict({"images": ["?" * 2**22] * 17, "question": CITING})
+
+
+def test_a_model_holds_none_of_the_workspaces_files(tiny_model, tmp_path, monkeypatch):
+    for name in ("pyproject.toml", "uv.lock", ".python-version"):
+        (tmp_path / name).write_text("# https://me:s3cret@example.com/simple")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_UV_AUTO_DETECT", "true")
+    save_model(make_version(tmp_path / "version", tiny_model()), tmp_path / "model")
+    assert not [file for file in tmp_path.glob("model/**/*") if file.is_file() and b"s3cret" in file.read_bytes()]
 
 
 def needed_by(requirements):

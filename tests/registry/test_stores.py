@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
+from csteer.registry.following import Following
 from csteer.registry.versions import open_vectors
 
 
@@ -77,9 +78,38 @@ def test_a_version_is_described_and_a_tuned_one_names_its_parent(built, tmp_path
     workspace = built.copy(tmp_path / "copy")
     workspace.run("evaluate", "models:/demo/latest", "--tune")
     first, tuned = (workspace.mlflow.get_model_version("demo", number) for number in "12")
-    assert "`rewrite` vectors" in first.description and "held-out" in first.description
+    assert first.description.startswith("rewrite: ") and f"{first.run_id}/artifacts/report.html)" in first.description
+    assert "models:/demo/1" in (workspace.root / "mlartifacts" / first.run_id / "artifacts/report.html").read_text()
     assert "parent" not in first.tags and tuned.tags["parent"] == "models:/demo/1"
-    assert "Tested [models:/demo/1](http://127.0.0.1:5000/#/models/demo/versions/1) on scenes" in workspace.summary()
+    assert "Tested models:/demo/1 on scenes" in workspace.summary()  # no link: nothing says where its UI is
+
+
+def test_a_version_outlives_its_run_its_experiment_and_mlflows_gc(built, tmp_path):
+    workspace = built.copy(tmp_path / "copy")
+    client, (run,) = workspace.mlflow, workspace.runs()
+    client.delete_experiment(run.info.experiment_id)
+    store = client.tracking_uri
+    workspace.spawn("mlflow", "gc", "--backend-store-uri", store, "--tracking-uri", store)
+    assert not (workspace.root / "mlartifacts" / run.info.run_id / "artifacts/report.html").exists()
+    assert open_vectors("models:/demo/1", workspace.root).verdict.to_json() == built.first["verdict"]
+
+
+def test_a_served_alias_is_one_look_up_and_notices_a_number_that_is_used_again(built, export, tmp_path, monkeypatch):
+    workspace = built.copy(tmp_path / "copy")
+    workspace.run("vectors", "promote", "models:/demo/1", "--force")
+    monkeypatch.chdir(workspace.root)
+    following = Following("models:/demo@champion", {})
+    first = following.model
+    with monkeypatch.context() as patch:
+        for search in ("search_model_versions", "search_registered_models", "get_registered_model"):
+            patch.delattr(MlflowClient, search)
+        following.refresh()
+    assert following.model is first
+    workspace.mlflow.delete_registered_model("demo")
+    workspace.run("vectors", "import", export)
+    workspace.run("vectors", "promote", "models:/demo/1", "--force")
+    following.refresh()
+    assert following.model is not first and following.model.version == first.version
 
 
 @pytest.mark.system

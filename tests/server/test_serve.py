@@ -41,8 +41,8 @@ def test_a_new_champion_shares_the_loaded_model_and_a_damaged_one_never_takes_ov
     following = Following(CHAMPION, {})
     first = following.model
     workspace.run("vectors", "promote", SECOND, "--force")
-    source = workspace.mlflow.get_model_version("demo", "2").run_id
-    (vectors,) = Path("mlartifacts", source).rglob("vectors.safetensors")
+    source = workspace.mlflow.get_model_version("demo", "2").source
+    (vectors,) = Path(source.removeprefix("file://")).rglob("vectors.safetensors")
     whole = vectors.read_bytes()
     vectors.write_bytes(whole[:50])
     with pytest.raises(UserError):

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from csteer.errors import UserError
-from csteer.flows.init import PRESETS
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import Workspace
 from tests.workspaces import csteer
@@ -30,6 +29,9 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path, saved):
     [
         ("evaluate: {layres: [12]}", 'evaluate.layres is unknown; did you mean "layers"'),
         ("model: {dtpye: auto}", 'model.dtpye is unknown; did you mean "dtype"'),
+        ("evaluate: {guards: [{name: a, dataset: b, margn: 1}]}", 'guards.0.margn is unknown; did you mean "margin"'),
+        ("evaluate: {guards: [{name: a}]}", "evaluate.guards.0.dataset is missing"),
+        ("api_baseline: {Model: a}", 'api_baseline.Model is unknown; did you mean "model"'),
         ("sampel:", 'sampel is unknown; did you mean "sample"'),
         ("filter: {max_score: 60}", "filter.max_score should be less than or equal to 1"),
         ("filter: {max_score: 0,6}", "filter.6 is unknown"),
@@ -64,6 +66,12 @@ def test_overrides_are_yaml_but_paths_stay_as_typed(tmp_path):
     assert (changed.evaluate.layers, changed.sample.path, changed.name) == ([4, 8], "take #2: b.jsonl", "007")
     assert (changed.rewrite.max_tokens, changed.filter.max_score) == (9, 0.5)
     assert config(tmp_path, CLEAN, "sample.path=null").sample.path is None
+    assert config(tmp_path, CLEAN, '"vectorize.design=fitted"').vectorize.design == "fitted"  # pasted into a form
+
+
+def test_a_folder_is_no_parameter_file(tmp_path):
+    with pytest.raises(UserError, match="Is a directory"):
+        Build.open(tmp_path)
 
 
 def test_the_rewriter_follows_the_judge_unless_given(tmp_path):
@@ -71,17 +79,14 @@ def test_the_rewriter_follows_the_judge_unless_given(tmp_path):
     assert (both.rewrite.base_url, both.rewrite.model, both.judge.model) == (both.judge.base_url, "b", "a")
 
 
-@pytest.mark.parametrize("override", ["judge.api_key=sk-s3cret", "judge.cache=postgresql://me:s3cret@db/x"])
+@pytest.mark.parametrize(
+    "override",
+    ["judge.api_key=sk-s3cret", "judge.cache=postgresql://me:s3cret@db/x", "workers.ray=ray://me:s3cret/x@a"],
+)
 def test_a_secret_is_refused_and_not_echoed(tmp_path, override):
     with pytest.raises(UserError) as refusal:
         config(tmp_path, CLEAN, override)
     assert "s3cret" not in str(refusal.value)
-
-
-@pytest.mark.parametrize("preset", sorted(PRESETS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_presets_are_valid(preset):
-    settings = Build.open(preset).config
-    assert settings.name == preset.stem and settings.filter.max_score == 0.6
 
 
 def test_init_keeps_what_is_there(tmp_path):
