@@ -1,5 +1,6 @@
 PYTHON ?= $(shell python3.11 -c "" 2>/dev/null && echo python3.11 || echo python3)
 BIN := $(CURDIR)/.venv/bin
+PYTEST := "$(BIN)/pytest" -q --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 
 .PHONY: install demo test test-system test-lowest lint bench
@@ -19,10 +20,10 @@ demo: .venv/.installed
 	"$(BIN)/python" examples/demo.py
 
 test: .venv/.installed-dev
-	"$(BIN)/pytest" -q -m "not system"
+	$(PYTEST) -m "not system"
 
 test-system: .venv/.installed-dev
-	"$(BIN)/pytest" -q -m system --durations=15
+	$(PYTEST) -m system --durations=15
 
 # The engines' tests on the oldest transformers, which is laid over the installed one.
 test-lowest: .venv/.installed-dev

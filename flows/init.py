@@ -7,7 +7,7 @@ from pathlib import Path
 from csteer.errors import UserError
 from csteer.files import write_atomically
 from csteer.flows.pipeline_file import checked_pipeline, update_pipeline_file
-from csteer.flows.remote import make_project
+from csteer.flows.remote import RUN_FOLDERS, make_project
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import SCRATCH, Workspace
@@ -47,7 +47,7 @@ def init_workspace(root: Path, preset: str | None) -> None:
         subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
     if not (root / ".dvc").exists():
         make_project(root)
-    _add_lines(root / ".gitignore", [*LOCAL_STATE, "/runs/*/"])
+    _add_lines(root / ".gitignore", [*LOCAL_STATE, RUN_FOLDERS])
     _add_lines(root / ".dvcignore", [*LOCAL_STATE, "/.venv/"])
     update_pipeline_file(build, with_data=False)
 

@@ -9,9 +9,9 @@ from ruamel.yaml import YAML
 
 from csteer.datasets.request import ROLES
 from csteer.errors import UserError
-from csteer.files import content_digest, copy_whole, digest
+from csteer.files import content_digest, copy_whole, digest, write_atomically
 from csteer.flows.pipeline_file import update_pipeline_file
-from csteer.flows.remote import RUNS, dvc_repo, push, waiting_for_dvc
+from csteer.flows.remote import RUN_FOLDERS, RUNS, dvc_repo, push, waiting_for_dvc
 from csteer.tasks.build import Build
 from csteer.tasks.config import write_params
 from csteer.tasks.stage import Finished, is_own_output, run_stage
@@ -39,6 +39,7 @@ def publish(build: Build, finished: Mapping[str, Finished], is_plain: Callable[[
         for done in finished.values():
             _place(done, folder, with_stamp=in_data)
         outs = _commit(build, key) if in_data else _add(root, folder)
+        _show_runs_to_dvc(root / ".gitignore")
         push(root)
     return Published(folder, outs)
 
@@ -63,6 +64,12 @@ def _add(root: Path, folder: Path) -> list[dict[str, Any]]:
     with dvc_repo(root, RUNS) as repo:
         repo.add(str(folder), force=True)
     return [out | {"path": "data"} for out in YAML(typ="safe").load(folder.with_suffix(".dvc"))["outs"]]
+
+
+def _show_runs_to_dvc(ignored: Path) -> None:
+    """With the line that release 0.2.0 wrote, `dvc gc` deletes what the files in runs/ name."""
+    if ignored.exists() and b"/runs/*/" in (lines := ignored.read_bytes()):
+        write_atomically(ignored, lines.replace(b"/runs/*/", RUN_FOLDERS.encode()))
 
 
 def run_for_dvc(build: Build, name: str) -> Finished:

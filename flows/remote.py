@@ -18,6 +18,7 @@ from csteer.tasks.stages import STAGES
 
 # Blind to git, so that folders are tracked even where git ignores their .dvc files; and linked, so they take no space.
 RUNS = {"core": {"no_scm": True}, "cache": {"type": "reflink,hardlink,copy"}}
+RUN_FOLDERS = "/runs/?*/"  # for .gitignore. Without the `?`, DVC takes all of runs/ as ignored
 
 
 class DvcBusy(Exception):

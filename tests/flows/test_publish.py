@@ -65,6 +65,7 @@ def test_an_older_versions_files_outlive_dvc_gc_and_a_remote_gets_all_that_it_la
     remote.parent.mkdir()
     remote.parent.chmod(0o2775)
     workspace.add_remote(remote)
+    (workspace.root / ".gitignore").write_text("/work/\n/runs/*/\n")  # as in release 0.2.0
     workspace.run("build")
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in remote.glob("**/")} == {0o2775}
     with dvc_repo(workspace.root) as repo:
