@@ -92,13 +92,13 @@ def check_writable(path: Path) -> None:
         raise UserError(f"{path} is read-only; allow writing to it, or name another file")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     """The file is never there in part. It keeps its links, its mode and its owner."""
     check_writable(path)
     _replace(Path(os.path.realpath(path)), content, path.stat() if path.exists() else None)
 
 
-def _replace(path: Path, content: bytes, old: os.stat_result | None = None) -> None:
+def _replace(path: Path, content: bytes | Iterable[bytes], old: os.stat_result | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -108,7 +108,8 @@ def _replace(path: Path, content: bytes, old: os.stat_result | None = None) -> N
                 os.chown(partial, -1, old.st_gid)
                 os.chown(partial, old.st_uid, -1)
             partial.chmod(stat.S_IMODE(old.st_mode))
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         if old and old.st_nlink > 1:  # a rename would part it from its other names
             shutil.copyfile(partial, path)
         else:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from csteer.cli import ask, measure, serve, vectors, workflow
+from csteer.cli import ask, label, measure, serve, vectors, workflow
 from csteer.cli.common import printable
 from csteer.errors import UserError, without_passwords
 
@@ -30,7 +30,7 @@ for command in (
 for measurement in (measure.evaluate, measure.ablate, measure.benchmark, measure.score):
     app.command(rich_help_panel="Measure")(measurement)
 app.command(cls=ask.KeepsOrder, rich_help_panel="Use")(ask.ask)
-for use in (serve.predict, serve.serve):
+for use in (label.label, serve.predict, serve.serve):
     app.command(rich_help_panel="Use")(use)
 app.add_typer(vectors.app, name="vectors", rich_help_panel="Use")
 

@@ -79,11 +79,12 @@ class CocoLabels(Labels):
                 self.problems.append(f"images[{place}]: `id` is missing; give a name or a number")
             elif self.ids.setdefault(key, place) != place:
                 self.problems.append(f"images[{place}]: the id {key} is repeated; give each record its own")
-        self._places: dict[str | None, list[int]] = defaultdict(list)
+        self._places: dict[str, list[int]] = defaultdict(list)
         for place, keys in enumerate(self._annotation_keys):
-            self._places[key := as_name(keys.image_id)].append(place)
+            self._places[key := as_name(keys.image_id) or ""].append(place)
             if key not in self.ids:
                 self.problems.append(f"{self._annotation(place).where}: {_not_listed('image_id', key)}")
+        self.unlisted = [key for key in self._places if key not in self.ids]
 
     @cached_property
     def classes(self) -> dict[str, Any]:
@@ -94,6 +95,10 @@ class CocoLabels(Labels):
             if category.id in used or category.name not in groups or category.name == category.supercategory:
                 classes.setdefault(category.name, written_id)  # Roboflow also lists the whole project as a category
         return classes
+
+    @property
+    def file_names(self) -> dict[str, str]:
+        return {key: str(self._image_keys[place].file_name) for key, place in self.ids.items()}
 
     def where(self, key: str) -> str:
         return f"image {key}"
@@ -109,6 +114,8 @@ class CocoLabels(Labels):
 
     def _fill(self, photo: Photo) -> None:
         photo.annotations = [self._annotation(place).then(self._shaped) for place in self._places.get(photo.id, ())]
+        if photo.id not in self.ids:
+            raise UserError(_not_listed("image_id", photo.id))
         image = _Image.parse(parse_json(bytes(self._images[self.ids[photo.id]])))
         photo.path = Path(image.file_name)  # if it is not found
         photo.path = self._find(image.file_name)

@@ -159,8 +159,12 @@ def _count(survey: Survey, instances: list[Instance], marks: Iterable[Marks], ou
         survey.objects[instance.name]["beyond the marks, or on a marked object" if is_spare else outcome] += 1
 
 
+def group_of(picture: Path) -> str | None:
+    copy = _ROBOFLOW_COPY.fullmatch(picture.name)
+    return copy[1] if copy else None
+
+
 def _items(photo: Photo, marks_by_kind: dict[str, Marks], seed: int) -> Iterator[Item]:
-    copy = _ROBOFLOW_COPY.fullmatch(photo.path.name)
     for kind, marks in marks_by_kind.items():
         regions = tuple(replace(instance.region, label=label) for label, instance in marks.objects.items())
         # A type's variants share its draw. The engine then reads an open question and the one with choices once,
@@ -173,6 +177,6 @@ def _items(photo: Photo, marks_by_kind: dict[str, Marks], seed: int) -> Iterator
                 images=(photo.path,),
                 regions=regions,
                 category=kind,
-                group=copy[1] if copy else None,
+                group=group_of(photo.path),
                 names=marks.names,
             )

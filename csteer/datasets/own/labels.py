@@ -67,6 +67,7 @@ class Labels(ABC):
     """Opening one costs little for each picture. No fault of a picture or an annotation is raised."""
 
     ids: Collection[str]  # of the pictures of every split; they do not change when the data is moved
+    unlisted: Sequence[str] = ()  # ids that annotations name but no picture has
     splits: Mapping[str, set[str]] = {}  # the ids under "train", "val" and "test"
     problems: Sequence[str] = ()  # those that belong to no one picture
     notes: Sequence[str] = ()  # what is passed over without being a fault
