@@ -17,6 +17,7 @@ from csteer.pictures.masks import Pixels, bounds_of, mask_shape
 PlaceCosts = NDArray[np.float64]  # [rows, columns], by the tag's top left cell
 
 _SMALL = 3  # a region smaller than this many tags would be hidden by its own
+_CROWD = 16  # with more marks, each looks for a place nearby first, to save time
 _NEARBY = 3  # in tags
 # What a place costs, worst first. Being far from the ideal spot costs about 1.
 _ON_A_TAG = 1e6
@@ -39,7 +40,8 @@ def place_tags(covers: Sequence[Pixels], tags: Sequence[tuple[int, int]], corner
     for index in np.argsort(areas, kind="stable"):  # small regions have the fewest good places
         width, height = tag = tags[index]
         x0, y0, x1, y1 = bounds_of(covers[index])
-        for reach in (_NEARBY * max(tag), max(crowd.shape)):  # the whole picture only if no place nearby is free
+        everywhere = max(crowd.shape)
+        for reach in (_NEARBY * max(tag), everywhere) if len(covers) > _CROWD else (everywhere,):
             left, top = max(x0 - reach, 0), max(y0 - reach, 0)
             near = np.s_[top : y1 + reach, left : x1 + reach]
             cover = covers[index][near]
