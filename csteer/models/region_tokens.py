@@ -11,8 +11,7 @@ from torch import Tensor
 
 from csteer.models.chat import Chat
 from csteer.models.layout import Layout
-from csteer.pictures.crop import close_up
-from csteer.pictures.view import Area, View
+from csteer.pictures.view import Area, View, close_up
 from csteer.weights import EditConfig
 
 _WHOLE_PICTURE = Area("", 0, (0, 0, 1, 1), Image.new("L", (1, 1), 255))

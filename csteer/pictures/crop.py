@@ -10,9 +10,8 @@ from csteer.items.markers import MARKER, labels_in
 from csteer.items.regions import Region, label_regions
 from csteer.pictures.masks import area_of
 from csteer.pictures.media import open_picture
-from csteer.pictures.view import Area, Fractions, View
+from csteer.pictures.view import MARGIN, crop
 
-MARGIN = 0.1  # of the region's width and height, on each side
 _MARKED_THING = re.compile(rf"(?:\bthe \w+ (?:marked|labell?ed|numbered|at) )?{MARKER.pattern}", re.IGNORECASE)
 
 
@@ -32,21 +31,3 @@ def cut_out(item: Item, margin: float = MARGIN, square: bool = False) -> tuple[I
     picture = open_picture(plain.images[region.frame])
     cut = crop(picture, area_of(region, 0, picture.size).bounds, margin, square)
     return cut, replace(plain, question=_MARKED_THING.sub("this object", item.question))
-
-
-def close_up(view: View, area: Area, margin: float = MARGIN, square: bool = False) -> Image:
-    return crop(view.pictures[area.picture], area.bounds, margin, square)
-
-
-def crop(picture: Image, bounds: Fractions, margin: float = MARGIN, square: bool = False) -> Image:
-    """`square` widens the shorter side first, so that a model which squashes its input keeps the proportions."""
-    x0, y0, x1, y1 = (share * side for share, side in zip(bounds, picture.size * 2, strict=True))
-    width, height = [max(x1 - x0, y1 - y0)] * 2 if square else (x1 - x0, y1 - y0)
-    left, right = _span((x0 + x1) / 2, width * (0.5 + margin), picture.width)
-    top, bottom = _span((y0 + y1) / 2, height * (0.5 + margin), picture.height)
-    return picture.crop((left, top, right, bottom))
-
-
-def _span(centre: float, reach: float, side: int) -> tuple[int, int]:
-    start = int(min(max(centre - reach, 0), side - 1))
-    return start, max(int(min(centre + reach, side)), start + 1)

@@ -12,6 +12,7 @@ from csteer.items.regions import Size
 # The size at which a model sees a picture of a given size; the flag says that it is a video's frame.
 SeenSize = Callable[[Size, bool], Size]
 Fractions = tuple[float, float, float, float]  # x0, y0, x1, y1, as shares of a picture's width and height
+MARGIN = 0.1  # of a cut-out region's width and height, on each side
 
 
 @dataclass(frozen=True)

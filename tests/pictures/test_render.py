@@ -9,9 +9,9 @@ from PIL import Image
 
 from csteer import Box, Mask, Point, UserError
 from csteer.items.item import Item
-from csteer.pictures.crop import close_up
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import render, render_pictures, view_key
+from csteer.pictures.view import close_up
 from tests.clips import number_of, write_clip, write_frame
 from tests.items.test_limits import png_without_pixels
 
