@@ -51,3 +51,21 @@ def overlaps(grid: tuple[float, float], cells: int, shape: tuple[float, float], 
     cell_edges, pixel_edges = np.linspace(*grid, cells + 1), np.linspace(*shape, pixels + 1)
     lengths = np.minimum.outer(cell_edges[1:], pixel_edges[1:]) - np.maximum.outer(cell_edges[:-1], pixel_edges[:-1])
     return lengths.clip(min=0) * cells / (grid[1] - grid[0])
+
+
+def close_up(view: View, area: Area, margin: float = MARGIN, square: bool = False) -> Image:
+    return crop(view.pictures[area.picture], area.bounds, margin, square)
+
+
+def crop(picture: Image, bounds: Fractions, margin: float = MARGIN, square: bool = False) -> Image:
+    """`square` widens the shorter side first, so that a model which squashes its input keeps the proportions."""
+    x0, y0, x1, y1 = (share * side for share, side in zip(bounds, picture.size * 2, strict=True))
+    width, height = [max(x1 - x0, y1 - y0)] * 2 if square else (x1 - x0, y1 - y0)
+    left, right = _span((x0 + x1) / 2, width * (0.5 + margin), picture.width)
+    top, bottom = _span((y0 + y1) / 2, height * (0.5 + margin), picture.height)
+    return picture.crop((left, top, right, bottom))
+
+
+def _span(centre: float, reach: float, side: int) -> tuple[int, int]:
+    start = int(min(max(centre - reach, 0), side - 1))
+    return start, max(int(min(centre + reach, side)), start + 1)
