@@ -18,14 +18,14 @@ from xml.etree import ElementTree
 from csteer.cli.label import label
 from csteer.datasets.own.labelled_photos import open_labels
 from csteer.files import read_jsonl
-from csteer.labelling.answers import Line
+from csteer.labelling.answers import BoxLine
 from csteer.labelling.run import LINES
 
 SWAPS, FIRST, SEEDS = 20, 25, (0, 1, 2)
 Swaps = dict[int, str]  # the wrong class, by the box's id
 
 
-def accuracies(lines: list[Line]) -> dict[str, Any]:
+def accuracies(lines: list[BoxLine]) -> dict[str, Any]:
     right = defaultdict(list)
     for line in lines:
         right[line["given"]].append(line["answer"] == line["given"])
@@ -37,7 +37,7 @@ def accuracies(lines: list[Line]) -> dict[str, Any]:
     }
 
 
-def draw_swaps(lines: list[Line], seed: int) -> Swaps:
+def draw_swaps(lines: list[BoxLine], seed: int) -> Swaps:
     random = Random(seed)
     return {
         line["id"]: random.choice(sorted(set(line["probabilities"]) - {line["given"]}))
@@ -45,15 +45,15 @@ def draw_swaps(lines: list[Line], seed: int) -> Swaps:
     }
 
 
-def most_doubtful(lines: list[Line], swaps: Swaps) -> list[Line]:
+def most_doubtful(lines: list[BoxLine], swaps: Swaps) -> list[BoxLine]:
     return sorted(lines, key=lambda line: line["probabilities"][swaps.get(line["id"], line["given"])])[:FIRST]
 
 
-def found(lines: list[Line], swaps: Swaps) -> int:
+def found(lines: list[BoxLine], swaps: Swaps) -> int:
     return sum(line["id"] in swaps for line in most_doubtful(lines, swaps))
 
 
-def audit(part: list[Line], whole: list[Line]) -> dict[str, Any]:
+def audit(part: list[BoxLine], whole: list[BoxLine]) -> dict[str, Any]:
     draws = [draw_swaps(part, seed) for seed in SEEDS]
     counts = [found(part, swaps) for swaps in draws]
     others = {line["id"]: line for swaps in draws for line in most_doubtful(part, swaps) if line["id"] not in swaps}
@@ -85,7 +85,7 @@ def write_swapped_copy(folder: Path, copy: Path, swaps: Swaps) -> None:
         document.write(file, encoding="utf-8")
 
 
-def real_swaps(lines: list[Line], original: Path) -> dict[str, int]:
+def real_swaps(lines: list[BoxLine], original: Path) -> dict[str, int]:
     objects = objects_of(original)
     swaps = {line["id"]: line["given"] for line in lines if line["given"] != objects[line["id"]][2]}
     fitted = [line for line in lines if line["fitted"]]

@@ -24,7 +24,7 @@ from csteer.pictures.identity import unseen
 from csteer.pictures.media import open_picture
 from csteer.steered import Answer, SteeredModel
 
-Line = dict[str, Any]  # of labels.jsonl
+BoxLine = dict[str, Any]  # of labels.jsonl
 
 MOST_TOKENS = 64  # of an open answer
 PICTURES_AHEAD = 2  # decoded while the model works
@@ -39,8 +39,8 @@ class AnsweredPhoto:
     key: str = ""  # of the picture and its boxes, but not their classes: a corrected label needs no new answer
     pixels: Image.Image | None = None
     fitted: bool = False
-    answers: list[Line] = field(default_factory=list)  # for each good box
-    lines: list[Line] = field(default_factory=list)  # for each box
+    answers: list[BoxLine] = field(default_factory=list)  # for each good box
+    lines: list[BoxLine] = field(default_factory=list)  # for each box
 
     @property
     def regions(self) -> list[Box]:
@@ -135,7 +135,7 @@ class Labeller:
         question = self._question
         return self._model.ask_each(pixels, question.text, regions, list(question.choices), max_tokens=MOST_TOKENS)
 
-    def _in_users_words(self, answer: Answer) -> Line:
+    def _in_users_words(self, answer: Answer) -> BoxLine:
         written = self._question.choices
         return {
             "answer": written.get(answer, str(answer)),
@@ -143,11 +143,11 @@ class Labeller:
             "steered": answer.steered,
         }
 
-    def _lines(self, one: AnsweredPhoto) -> Iterator[Line]:
+    def _lines(self, one: AnsweredPhoto) -> Iterator[BoxLine]:
         answers = iter(one.answers)
         for annotation in one.photo.annotations:
             number = annotation.place + 1 if self._boxes.dataset == "coco" else next(self._numbers)
-            line: Line = {
+            line: BoxLine = {
                 "id": number if annotation.id is None else annotation.id,
                 "image": one.name,
                 "box": list(annotation.bounds) if annotation.box and not annotation.error else None,

@@ -11,9 +11,9 @@ import msgspec
 
 from csteer.datasets.own.coco_labels import CocoLabels
 from csteer.datasets.own.labels import Labels
-from csteer.labelling.answers import AnsweredPhoto, Line
+from csteer.labelling.answers import AnsweredPhoto, BoxLine
 
-Span = tuple[int, int]
+Extent = tuple[int, int]  # a start and an end
 
 
 class CocoExport:
@@ -33,7 +33,10 @@ class CocoExport:
             if self._coco:
                 self._annotations[own.place] = _annotation(json.loads(bytes(self._annotations[own.place])), line)
             elif line["box"]:
-                record: Line = {"image_id": len(self._images), "category_id": self._category_ids.get(line["given"], 0)}
+                record: dict[str, Any] = {
+                    "image_id": len(self._images),
+                    "category_id": self._category_ids.get(line["given"], 0),
+                }
                 record["segmentation"] = own.mask.source if own.mask else []
                 self._annotations.append(_annotation(record, line))
 
@@ -44,13 +47,13 @@ class CocoExport:
         return msgspec.json.encode(made | own | {"annotations": self._annotations})
 
 
-def _annotation(record: dict[str, Any], line: Line) -> msgspec.Raw:
+def _annotation(record: dict[str, Any], line: BoxLine) -> msgspec.Raw:
     """With the answer, and with what COCO's readers need but a detector's results lack."""
     needed = {"id": line["id"], "category_id": 0, "iscrowd": 0, "segmentation": []}
     if line["box"]:
         x0, y0, x1, y1 = line["box"]
         needed |= {"bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)], "area": round((x1 - x0) * (y1 - y0), 2)}
-    added = {key: line[key] for key in ("answer", "doubt", "fitted", "error") if key in line}
+    added: dict[str, Any] = {key: line[key] for key in ("answer", "doubt", "fitted", "error") if key in line}
     if line.get("probabilities"):
         added["probability"] = max(line["probabilities"].values())
     field = "attributes" if isinstance(record.get("attributes") or {}, dict) else "csteer_attributes"
@@ -76,7 +79,7 @@ def class_as_written(dataset: str, name: str, class_id: Any, encoding: str) -> b
     return written.encode(encoding, errors="xmlcharrefreplace")
 
 
-def class_spans(dataset: str, content: bytes, places: set[int]) -> dict[int, Span]:
+def class_spans(dataset: str, content: bytes, places: set[int]) -> dict[int, Extent]:
     """For the boxes at these places in a label file, the bytes that give their class."""
     encoding = encoding_of(content)
     text = content.decode(encoding)
@@ -89,7 +92,7 @@ def class_spans(dataset: str, content: bytes, places: set[int]) -> dict[int, Spa
     return spans
 
 
-def _yolo_classes(text: str) -> Iterator[tuple[int, Span]]:
+def _yolo_classes(text: str) -> Iterator[tuple[int, Extent]]:
     lines = text.splitlines(keepends=True)
     for place, (line, start) in enumerate(zip(lines, accumulate(map(len, lines), initial=0), strict=False)):
         if number := re.search(r"[^\s,\ufeff]+", line):
@@ -101,7 +104,7 @@ _XML_MARKUP = re.compile(
 )
 
 
-def _voc_classes(text: str) -> Iterator[tuple[int, Span]]:
+def _voc_classes(text: str) -> Iterator[tuple[int, Extent]]:
     """An object's own <name>, not that of a part or an attribute. ElementTree does not say where an element stood."""
     inside: list[str] = []
     place, opened = -1, 0
@@ -118,7 +121,7 @@ def _voc_classes(text: str) -> Iterator[tuple[int, Span]]:
                 opened = markup.end()
 
 
-def _coco_classes(text: str) -> Iterator[tuple[int, Span]]:
+def _coco_classes(text: str) -> Iterator[tuple[int, Extent]]:
     start = _after_gap(text, 0)
     if text[start] == "{":  # else it is a detector's list
         start = next(value for key, value in _json_members(text, start) if key == "annotations")

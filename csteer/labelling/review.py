@@ -17,7 +17,7 @@ from PIL import Image
 
 from csteer.errors import UserError
 from csteer.files import content_digest, digest
-from csteer.labelling.answers import AnsweredPhoto, LabelSet, Line
+from csteer.labelling.answers import AnsweredPhoto, BoxLine, LabelSet
 from csteer.labelling.label_files import class_as_written, class_spans, encoding_of
 from csteer.pictures.media import open_picture
 
@@ -104,7 +104,7 @@ class Review:
         return {"files": files, "spellings": spellings, "folder": folder, "download": download}
 
 
-def _without_probabilities(line: Line) -> dict[str, Any]:
+def _without_probabilities(line: BoxLine) -> dict[str, Any]:
     """The likeliest choices beside the given one stand for them."""
     shown = dict(line)
     others = [(name, share) for name, share in shown.pop("probabilities").items() if name != line["given"]]
