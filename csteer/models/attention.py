@@ -40,10 +40,13 @@ def grouped_attention(
         bias = mask.repeat(1, 1, query.shape[1] // key.shape[1], 1)
     else:
         bias = (mask + terms[0]).reshape(*folded.shape[:3], -1)
-    if bias.requires_grad and not folded.requires_grad:
-        # CUDA's kernel keeps nothing for the backward pass where only the mask needs it (pytorch#148476).
-        folded = folded.detach().requires_grad_()
-    attended = F.scaled_dot_product_attention(folded, key, value, bias, scale=scale)
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16:  # there, SDPA is no faster than in float32
+        attended = (scale * folded @ key.mT + bias).softmax(-1) @ value
+    else:
+        if bias.requires_grad and not folded.requires_grad:
+            # CUDA's kernel keeps nothing for the backward pass where only the mask needs it (pytorch#148476).
+            folded = folded.detach().requires_grad_()
+        attended = F.scaled_dot_product_attention(folded, key, value, bias, scale=scale)
     if terms is not None and len(terms) > 1:
         attended = attended + terms[1].reshape(*folded.shape[:3], -1) @ value
     return attended.reshape(query.shape).transpose(1, 2)

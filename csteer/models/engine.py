@@ -17,6 +17,7 @@ from csteer.items.regions import Size
 from csteer.models.attention import AttentionTerms, attention_weights, without_cudnn
 from csteer.models.chat import Chat
 from csteer.models.checkpoint import check_tokens, context_of
+from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.models.fast import Fast
 from csteer.models.layout import Layout
 from csteer.models.loading import load_chat, load_config, load_weights
@@ -53,6 +54,7 @@ class Decoded:
 class Engine:
     def __init__(self, model: Any, chat: Chat, settings: ModelSettings, store: PrefixStore | None = None) -> None:
         self.model, self.decoder, self.settings = model.eval().requires_grad_(False), model.get_decoder(), settings
+        use_cpu_kernels(model)
         self.chat, self.family = chat, chat.family
         self.choice_style: ChoiceStyle = settings.choices or self.family.choices
         self.stops = chat.stops(model.generation_config.eos_token_id)
@@ -204,7 +206,7 @@ class Engine:
     def _stored_look(self, view_key: str, view: View) -> Prefix:
         if self.store is None:
             return self.look(view)
-        settings, code = self.settings, [code_digest("csteer.models.fast"), transformers.__version__]
+        settings, code = self.settings, [code_digest(__name__), transformers.__version__]
         key = digest([code, settings.id, settings.revision, str(self.model.dtype), settings.max_pixels, view_key])
         if stored := self.store.get(key):
             return Prefix.from_bytes(stored)

@@ -1,7 +1,6 @@
 """The commands that csteer prints on the way to an answer work as they are printed."""
 
 import shlex
-from dataclasses import replace
 
 import pytest
 
@@ -18,9 +17,12 @@ def command_in(text):
 
 
 @pytest.mark.parametrize("kind", ["open", "choices"])
-def test_the_hint_after_a_build_asks_a_kind_of_question_that_the_version_steers(tiny_model, tmp_path, kind):
+def test_the_hint_after_a_build_asks_a_kind_of_question_that_the_version_steers(
+    tiny_model, tmp_path, kind, monkeypatch
+):
     verdict = open_vectors(make_version(tmp_path / "version", tiny_model(), **{kind: ["markers"]})).verdict
-    hint = next_step(replace(verdict, result="helps", not_above=[]), "fitted", "version")
+    monkeypatch.setattr("csteer.champion.why_not_champion", lambda *_: None)
+    hint = next_step(verdict, "fitted", "version")
     picture().save(tmp_path / "a.png")
     filled = {"MEDIA": "a.png", "QUESTION": "What is [1]?", "X0,Y0,X1,Y1": BOX}
     words = [filled.get(word, word) for word in command_in(hint)]

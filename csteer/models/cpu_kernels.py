@@ -1,0 +1,92 @@
+"""Quicker kernels for a frozen model on a CPU. They come with torch, and nothing is compiled.
+
+torch's own float32 products and its attention use a library that is slow on many CPUs, and in bfloat16 it lays out
+each weight anew for every product. oneDNN is about twice as fast, and keeps a weight in the layout that it reads.
+"""
+
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+
+MOST_BYTES = 4 << 30  # of weights, since they are then held twice
+QUERIES = 1024  # that attend at one go, so that their scores stay in the CPU's cache
+_TOWER = "csteer_tower"
+_product: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def use_cpu_kernels(model: Any) -> None:
+    """Changes how the model computes, and not what. It does nothing where the kernels do not apply."""
+    can = torch.cpu.get_capabilities()
+    has_dtype = {torch.float32: can.get("avx2"), torch.bfloat16: can.get("avx512_bf16") or can.get("amx_bf16")}
+    is_plain = all(weight.device.type == "cpu" and weight.dtype == model.dtype for weight in model.parameters())
+    if not (_product and is_plain and has_dtype.get(model.dtype) and model.get_memory_footprint() < MOST_BYTES):
+        return
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.forward = _PackedLinear(module)  # type: ignore[method-assign]
+        elif type(module) is nn.Conv2d:  # so that the patches come out one after the other, as the blocks read them
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for module in model.modules():
+        # A SigLIP tower's activation is fused into the product before it.
+        if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
+            module.fc1.forward, module.activation_fn = partial(module.fc1.forward.packed, then="gelu"), nn.Identity()
+    if getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None) == "sdpa":
+        model.set_attn_implementation({"vision_config": _TOWER})
+
+
+class _PackedLinear:
+    def __init__(self, linear: nn.Linear) -> None:
+        self._linear = linear
+
+    def __call__(self, given: Tensor) -> Tensor:
+        return _WithGradient.apply(given, self) if given.requires_grad else self.packed(given)
+
+    def packed(self, given: Tensor, then: str = "none") -> Tensor:
+        return _product(given, self._weight, self._linear.bias, then, [], "tanh")
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        return _product(gradient, self._transposed, None, "none", [], "")
+
+    @cached_property
+    def _weight(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self._linear.weight, QUERIES)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self._linear.weight.T.contiguous(), QUERIES)
+
+
+class _WithGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, given: Tensor, linear: _PackedLinear) -> Tensor:
+        context.linear = linear
+        return linear.packed(given)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.linear.backward(gradient), None
+
+
+def _tower_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> tuple[Tensor, Any]:
+    """A head at a time. The arguments are [pictures, heads, patches, dim]."""
+    if attention_mask is not None or options.get("is_causal", module.is_causal) or key.shape != query.shape:
+        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
+    query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
+    attended = query.new_empty(query.transpose(1, 2).shape)
+    for picture in range(len(query)):
+        for head in range(query.shape[1]):
+            keys, values = key[picture, head].contiguous(), value[picture, head].T.contiguous()
+            for start in range(0, query.shape[2], QUERIES):
+                rows = slice(start, start + QUERIES)
+                weights = _product(query[picture, head, rows], keys, None, "none", [], "").softmax(-1)
+                attended[picture, rows, head] = _product(weights, values, None, "none", [], "")
+    return attended, None
+
+
+AttentionInterface.register(_TOWER, _tower_attention)
+AttentionMaskInterface.register(_TOWER, AttentionMaskInterface()["sdpa"])
