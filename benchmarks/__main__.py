@@ -56,7 +56,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--frames", type=int, default=1, help="more than 1 makes each picture a video")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peak-tflops", type=float, help="the device's, to report prefill's share of it")
     parser.add_argument("--only", choices=WORK, action="append")
     parser.add_argument("--batched-only", action="store_true", help="leave out the plain way that is not batched")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, for a machine that is busy")
@@ -67,8 +66,6 @@ def main(arguments: list[str] | None = None) -> None:
     cases, model = Cases(engine, options.repeats, options.frames, clock, not options.batched_only), engine.model
     results = {"model": options.model, "dtype": str(model.dtype), "hardware": describe_hardware(model.device)}
     results |= {"engine": engine.description, "threads": torch.get_num_threads(), "prefill": cases.prefill()}
-    if options.peak_tflops:
-        results["prefill"]["share_of_peak"] = results["prefill"]["tflops"] / options.peak_tflops
     for work in options.only or WORK:
         print(f"timing {work}", file=sys.stderr)
         results[work] = getattr(cases, work)()

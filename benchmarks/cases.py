@@ -3,20 +3,19 @@
 import random
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from itertools import takewhile, zip_longest
+from itertools import count, takewhile, zip_longest
 from typing import Any
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import batched
 from benchmarks.oracle import Oracle
 from benchmarks.timing import Timed, time_in_turns
 from csteer.items.item import Item
 from csteer.items.markers import marker_spans
-from csteer.models.decoding import gumbel_windows, window_draws
+from csteer.models.decoding import Sampler
 from csteer.models.engine import Engine, Row
 from csteer.models.query import Query
 from csteer.models.steering import Steering
@@ -47,10 +46,8 @@ class Cases:
 
     def prefill(self) -> dict[str, Any]:
         """Also warms the model up."""
-        with FlopCounterMode(display=False) as counter:
-            tokens = len(self.engine.look(self.view).tokens)
-        seconds = self._time(csteer=lambda: self.engine.look(self.view))["csteer"].median
-        return {"tokens": tokens, "seconds": seconds, "tflops": counter.get_total_flops() / seconds / 1e12}
+        tokens = len(self.engine.look(self.view).tokens)
+        return {"tokens": tokens, "seconds": self._time(csteer=lambda: self.engine.look(self.view))["csteer"].median}
 
     def vectors(self) -> dict[str, Any]:
         rng = random.Random(0)
@@ -83,11 +80,16 @@ class Cases:
 
     def rollouts(self) -> dict[str, Any]:
         """All ways draw the same noise, so they must say the same."""
-        device, vocabulary = self.engine.model.device, self.engine.model.get_output_embeddings().out_features
+        prefix = self.engine.look(self.view)
 
         def noise(seeds: Sequence[int]) -> list[Any]:
-            draws = iter(torch.tensor([window_draws(seed, TOKENS).tolist() for seed in seeds], device=device).T)
-            return [lambda _, scores: scores + gumbel_windows(vocabulary, device)[next(draws)]]
+            samplers, steps = [Sampler(Row(prefix, DESCRIBE, None, seed, 1.0), TOKENS) for seed in seeds], count()
+
+            def perturbed(_: Tensor, scores: Tensor) -> Tensor:
+                step = next(steps)
+                return torch.stack([each.perturbed(own, step) for each, own in zip(samplers, scores, strict=True)])
+
+            return [perturbed]
 
         views = [self._scene(number)[0] for number in range(ROLLOUT_PICTURES)]
         seeds = [range(number * ROLLOUTS, (number + 1) * ROLLOUTS) for number in range(ROLLOUT_PICTURES)]
@@ -116,23 +118,7 @@ class Cases:
             one_batch=lambda: together(views, range(len(views) * ROLLOUTS)),
         )
         lengths = list(map(len, timed["csteer"].result))
-        least = self._time(looks=lambda: list(map(self.engine.look, views)), products=lambda: self._products(lengths))
-        return _row(timed, _different_tokens) | {
-            "pictures": len(views),
-            "tokens": sum(lengths),
-            "unavoidable_seconds": {name: way.median for name, way in least.items()},
-        }
-
-    def _products(self, lengths: Sequence[int]) -> None:
-        """Only the products with the weights that decoding answers of these lengths takes."""
-        model = self.engine.model
-        modules = [*self.engine.decoder.layers.modules(), model.get_output_embeddings()]
-        linears = [module for module in modules if isinstance(module, torch.nn.Linear)]
-        given = {m.in_features: torch.ones(len(lengths), m.in_features).to(m.weight) for m in linears}
-        for step in range(max(lengths)):
-            rows = sum(length > step for length in lengths)
-            for linear in linears:
-                linear(given[linear.in_features][:rows])
+        return _row(timed, _different_tokens) | {"pictures": len(views), "tokens": sum(lengths)}
 
     def plan(self) -> dict[str, Any]:
         """One question on one picture, where csteer shares least; then a dev set, with and without dropping cells."""
@@ -167,7 +153,7 @@ class Cases:
         greedy = [self.engine.decode([Row(prefix, query, steering)], TOKENS)[0].tokens]
         difference = _different_tokens(greedy, [self.oracle.generate(self.view, query, TOKENS, steering)])
         self.engine.stops = stops[:0]
-        timed = time_in_turns({"csteer": decode(steering), "plain": decode(None)}, stops.device, self.clock)
+        timed = time_in_turns({"csteer": decode(steering), "plain": decode(None)}, self.engine.model.device, self.clock)
         self.engine.stops = stops
         return _row(timed, lambda *_: difference) | {
             "tokens_per_second": ROLLOUTS * (TOKENS // 2) / timed["csteer"].median

@@ -56,8 +56,9 @@ def record(folder):
         params["sample"] = write_questions("sample.jsonl", {"shelf-1": ("Red", "Blue")}, True)
         params["evaluate"] = write_questions("questions.jsonl", {"shelf-2": ("Green", "Yellow")}, True)
         params["evaluate"] |= {"layers": [12], "strengths": [1], "max_tokens": 4}
+        params["vectorize"] = {"design": "pointed", "steps": 6}
         YAML().dump(params, ROOT / "params.yaml")
-        csteer("build", "--set", "vectorize={design: pointed, steps: 6}")
+        csteer("build")
     csteer("vectors", "promote", "models:/demo/1", "--force")
     csteer("vectors", "export", "models:/demo@champion", "export")
     asked = {"image": "pictures/shelf-2.png", "regions": REGIONS}

@@ -1,0 +1,152 @@
+"""Names the boxes of a photo with csteer, and with its peers on the boxes' crops. Every run gets a photo of its own.
+
+python -m benchmarks.peers VECTORS COCO.json
+
+The version must be for a SmolVLM. Both peers show each crop as one tile, in batches, and write with `generate`. One
+has OpenVINO run the vision tower, which is nearly all of the work; install `openvino` for it.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.modeling_outputs import BaseModelOutput
+
+from csteer import Box, load
+from csteer.judge import class_named
+from csteer.pictures.identity import picture_id
+from csteer.pictures.view import crop
+
+BATCH, TOKENS = 8, 8
+Naming = Callable[[Path, Sequence[Box]], Sequence[str]]
+
+
+class OpenVinoBlocks(torch.nn.Module):
+    """Stands in for a tower's blocks, compiled for one tile."""
+
+    def __init__(self, blocks: torch.nn.ModuleList, tile: Tensor) -> None:
+        super().__init__()
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing it sends an event
+        import openvino
+
+        class Blocks(torch.nn.ModuleList):
+            def forward(self, hidden: Tensor) -> Tensor:
+                for block in self:
+                    hidden = block(hidden, None)
+                return hidden
+
+        traced = torch.jit.trace(Blocks(deepcopy(blocks).float()).eval(), tile.float(), check_trace=False)
+        precision = "bf16" if tile.dtype == torch.bfloat16 else "f32"
+        hints = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": precision}
+        converted = openvino.convert_model(traced, example_input=tile.float(), input=list(tile.shape))
+        self._compiled = openvino.compile_model(converted, "CPU", hints | {"PERFORMANCE_HINT": "LATENCY"})
+
+    def forward(self, inputs_embeds: Tensor, **_: Any) -> BaseModelOutput:
+        tiles = [torch.from_numpy(self._compiled(tile[None].float().contiguous().numpy())[0]) for tile in inputs_embeds]
+        return BaseModelOutput(last_hidden_state=torch.cat(tiles).to(inputs_embeds))
+
+
+def on_crops(model: Any, processor: Any) -> Naming:
+    content = [{"type": "image"}, {"type": "text", "text": "What is this object? Answer briefly."}]
+    prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+
+    def name(path: Path, boxes: Sequence[Box]) -> list[str]:
+        photo, answers = Image.open(path).convert("RGB"), []
+        width, height = photo.size
+        crops = [[crop(photo, (b.x0 / width, b.y0 / height, b.x1 / width, b.y1 / height))] for b in boxes]
+        for batch in (crops[start : start + BATCH] for start in range(0, len(crops), BATCH)):
+            one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}
+            inputs = processor(text=[prompt] * len(batch), images=batch, return_tensors="pt", **one_tile)
+            tokens = model.generate(**inputs.to(model.device, model.dtype), max_new_tokens=TOKENS, do_sample=False)
+            answers += processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        return answers
+
+    return name
+
+
+def photos_of(labels: Path, seen: set[str]) -> Iterator[tuple[Path, list[tuple[Box, str]]]]:
+    """Those that the version has not seen, the most crowded first."""
+    coco, boxes = json.loads(labels.read_text()), defaultdict(list)
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    for annotation in coco["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        if min(width, height) >= 2:
+            boxes[annotation["image_id"]].append((Box(x, y, x + width, y + height), names[annotation["category_id"]]))
+    for image in sorted(coco["images"], key=lambda image: -len(boxes[image["id"]])):
+        path = next(labels.parent.rglob(Path(image["file_name"]).name))
+        if picture_id(path) not in seen:
+            yield path, boxes[image["id"]]
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
+    parser.add_argument("vectors", nargs="+", help="each is timed; the first names the model")
+    parser.add_argument("labels", type=Path)
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument(
+        "--boxes", type=int, nargs="*", default=[20, 200, 5, 1], help="repeated where a photo lacks some"
+    )
+    parser.add_argument("--boxes-in-all", type=int, default=60, help="for each count, on up to 12 photos")
+    options = parser.parse_args()
+
+    versions = {vectors: load(vectors, dtype=options.dtype) for vectors in options.vectors}
+    engine = versions[options.vectors[0]].engine
+    settings, dtype = engine.settings, engine.model.dtype
+    processor = AutoProcessor.from_pretrained(settings.id, revision=settings.revision)
+    plain, compiled = (
+        AutoModelForImageTextToText.from_pretrained(settings.id, revision=settings.revision, dtype=dtype) for _ in "12"
+    )
+    tower = compiled.model.vision_model
+    tile = torch.zeros(1, tower.embeddings.num_patches, tower.config.hidden_size, dtype=dtype)
+    tower.encoder = OpenVinoBlocks(tower.encoder.layers, tile)
+    models = {"csteer": engine.model, "transformers": plain, "OpenVINO": compiled}
+    print(f"{settings.id}, {dtype}, {torch.get_num_threads()} threads\n\n| the tower, on one tile | seconds |")
+    seconds = defaultdict(list)
+    for _ in range(8):
+        for name, model in models.items():
+            pixels, start = torch.randn(1, 3, 512, 512, dtype=dtype), time.perf_counter()
+            model.model.vision_model(pixels)
+            seconds[name].append(time.perf_counter() - start)
+    for name, times in seconds.items():
+        print(f"| {name} | {median(times[1:]):.3f} |")
+
+    ways: dict[str, Naming] = {
+        vectors: lambda path, boxes, model=model: model.ask_each(path, "What is [1]?", boxes, max_tokens=TOKENS)
+        for vectors, model in versions.items()
+    }
+    ways |= {"transformers": on_crops(plain, processor), "OpenVINO": on_crops(compiled, processor)}
+    names = [category["name"] for category in json.loads(options.labels.read_text())["categories"]]
+    photos = photos_of(options.labels, {each for model in versions.values() for each in model.vector_set.seen})
+    path, objects = next(photos)
+    for way in ways.values():  # warms each up
+        way(path, [objects[0][0]])
+    print("\n| boxes | way | seconds a photo | times the first way's | named right |")
+    for count in options.boxes:
+        seconds, right = defaultdict(list), defaultdict(list)
+        for path, objects in islice(photos, min(12, max(1, options.boxes_in_all // count))):
+            boxes, truths = zip(*islice(cycle(objects), count), strict=True)
+            for name, way in ways.items():
+                start, answers = time.perf_counter(), way(path, boxes)
+                seconds[name].append(time.perf_counter() - start)
+                right[name] += [class_named(a, names) == truth for a, truth in zip(answers, truths, strict=True)]
+        first = median(seconds[options.vectors[0]])
+        for name, times in seconds.items():
+            cells = f"{count} | {name} | {median(times):.2f} | {median(times) / first:.1f} | {fmean(right[name]):.0%}"
+            print(f"| {cells} of {len(right[name])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
