@@ -45,18 +45,21 @@ def publish(build: Build, finished: Mapping[str, Finished], is_plain: Callable[[
 
 
 def _commit(build: Build, key: str) -> list[dict[str, Any]]:
+    """As `dvc commit` does, which would read and write the pipeline's files anew for each stage."""
     root = build.workspace.root
     update_pipeline_file(build)
-    with dvc_repo(root) as repo:
-        for name in STAGES:
-            repo.commit(name, force=True)
-    locked = YAML(typ="safe").load(root / "dvc.lock")["stages"]
-    outs = [out for name in STAGES for out in locked[name]["outs"] if out["path"] == f"data/{STAGES[name].output}"]
+    with dvc_repo(root) as repo, repo.lock:
+        stages = [stage for stage in repo.stage.load_file("dvc.yaml") if stage.name in STAGES]
+        for stage in stages:
+            stage.save()
+            stage.commit()
+        stages[0].dvcfile.dump_stages(stages, update_pipeline=False)
+    outs = [out.dumpd() for stage in stages for out in stage.outs if out.def_path.count("/") == 1]  # not the stamps
     # The next build replaces dvc.lock, and `dvc gc` spares only what some file here names.
-    kept = root / "runs" / f"kept-{key}.dvc"
-    write_params(kept, {"outs": [out | {"path": out["path"].replace("data", kept.stem, 1)} for out in outs]})
-    with dvc_repo(root, RUNS) as repo:
-        repo.checkout([str(kept)], force=True)
+    if not (kept := root / "runs" / f"kept-{key}-{digest(outs)[:6]}.dvc").exists():
+        write_params(kept, {"outs": [out | {"path": out["path"].replace("data", kept.stem, 1)} for out in outs]})
+        with dvc_repo(root, RUNS) as repo:
+            repo.checkout([str(kept)], force=True)
     return outs
 
 

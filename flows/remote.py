@@ -40,7 +40,8 @@ def _calling_dvc(root: Path) -> Iterator[Any]:
     from dvc.lock import LockError
     from dvc.repo import Repo
 
-    logging.getLogger("dvc").setLevel(logging.ERROR)
+    for library in ("dvc", "dvc_data"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with chdir(root):
             yield Repo
