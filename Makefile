@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PYTEST := "$(BIN)/pytest" -q --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-system test-lowest lint bench
+.PHONY: install demo test test-system test-all test-lowest lint bench
 
 install: .venv/.installed
 
@@ -24,6 +24,10 @@ test: .venv/.installed-dev
 
 test-system: .venv/.installed-dev
 	$(PYTEST) -m system --durations=15
+
+# Both in one run, which shares their builds. A third worker fills the time in which others wait for servers.
+test-all: .venv/.installed-dev
+	$(PYTEST) --numprocesses 3 --durations=15
 
 # The engines' tests on the oldest transformers, which is laid over the installed one.
 test-lowest: .venv/.installed-dev

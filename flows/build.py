@@ -9,12 +9,11 @@ from typing import Any
 from prefect import flow
 
 from csteer.files import read_json
+from csteer.flows.dvc_project import check_remote, checked_pipeline
 from csteer.flows.gate import register
 from csteer.flows.pipeline import as_task, explaining_mistakes, name_run, post_summary, run_stages, running, tell
-from csteer.flows.pipeline_file import checked_pipeline
 from csteer.flows.planned import Planned, handed_over_or_opened
 from csteer.flows.publish import build_key, publish
-from csteer.flows.remote import check_remote
 from csteer.registry.runs import end_orphans, log_verdict, tracked_run
 from csteer.registry.store import Registry, open_registry
 from csteer.registry.versions import assembled, registration_text

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from csteer.errors import UserError
 from csteer.files import write_atomically
-from csteer.flows.pipeline_file import checked_pipeline, update_pipeline_file
-from csteer.flows.remote import RUN_FOLDERS, make_project
+from csteer.flows.dvc_project import RUN_FOLDERS, checked_pipeline, make_project, update_pipeline_file
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.workspace import SCRATCH, Workspace

@@ -14,8 +14,7 @@ from typing import Any
 
 from csteer.datasets.request import ROLES, NeedsDownload
 from csteer.files import digest, read_checked, source_files, write_checked
-from csteer.flows.pipeline_file import data_files
-from csteer.flows.remote import check_remote, push
+from csteer.flows.dvc_project import check_remote, data_files, push
 from csteer.prompts import prompt_files
 from csteer.tasks.build import Build
 from csteer.tasks.stages import STAGES

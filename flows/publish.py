@@ -10,8 +10,7 @@ from ruamel.yaml import YAML
 from csteer.datasets.request import ROLES
 from csteer.errors import UserError
 from csteer.files import content_digest, copy_whole, digest, write_atomically
-from csteer.flows.pipeline_file import update_pipeline_file
-from csteer.flows.remote import RUN_FOLDERS, RUNS, dvc_repo, push, waiting_for_dvc
+from csteer.flows.dvc_project import RUN_FOLDERS, RUNS, dvc_repo, push, update_pipeline_file, waiting_for_dvc
 from csteer.tasks.build import Build
 from csteer.tasks.config import write_params
 from csteer.tasks.stage import Finished, is_own_output, run_stage

@@ -19,7 +19,7 @@ from csteer.datasets.records import read_items, write_items
 from csteer.errors import UserError
 from csteer.tasks.config import Workers
 from csteer.tasks.progress import say
-from csteer.tasks.shards import Job, Runner
+from csteer.tasks.shards import Job, ShardRunner
 
 try:
     import ray
@@ -37,7 +37,7 @@ def run_shard(job: Job, packed_items: bytes) -> bytes:
 
 
 @contextmanager
-def ray_runner(workers: Workers, device: str) -> Iterator[Runner]:
+def ray_runner(workers: Workers, device: str) -> Iterator[ShardRunner]:
     if workers.ray == "local":
         raise UserError("workers.ray must name a running cluster, such as ray://HOST:10001 or auto")
     try:

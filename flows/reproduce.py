@@ -8,7 +8,7 @@ import numpy as np
 
 from csteer.errors import UserError
 from csteer.files import write_atomically
-from csteer.flows.remote import RUNS, dvc_repo, waiting_for_dvc
+from csteer.flows.dvc_project import RUNS, dvc_repo, waiting_for_dvc
 from csteer.registry.versions import read_record, read_version, version_folder
 from csteer.tasks.build import Build
 from csteer.tasks.config import make_config, with_overrides, write_params

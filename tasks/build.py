@@ -24,7 +24,7 @@ from csteer.models.settings import ModelSettings
 from csteer.prompts import Prompts, load_prompts
 from csteer.tasks.config import Config, make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
-from csteer.tasks.shards import Job, Runner, Setup, installed_libraries, local_runner, run_shards
+from csteer.tasks.shards import Job, Setup, ShardRunner, installed_libraries, local_runner, run_shards
 from csteer.tasks.workspace import Workspace
 
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ class Build:
         self.workspace, self.config = workspace, config
         self.prompts = prompts or load_prompts(workspace.prompts)
         self.scratch = workspace.work  # holds finished stages and shards
-        self.runner: Runner = local_runner(workspace.work / "prefixes")
+        self.runner: ShardRunner = local_runner(workspace.work / "prefixes")
         self.listener: Listener | None = None
         self.surveys = {role: Survey() for role in ROLES}  # filled in as `items` reads
         self.tally = Tally()

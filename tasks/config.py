@@ -49,7 +49,7 @@ class Source(Section):
         return f"{self.dataset} ({self.path})" if self.path else self.dataset
 
 
-class Rollout(Section):
+class RolloutSettings(Section):
     count: Count = 8
     temperature: float = Field(default=1.0, ge=0)
     max_tokens: Count = 128
@@ -117,7 +117,7 @@ class Config(Section):
     model: ModelSettings = ModelSettings()
     marks: MarkStyle = MarkStyle()
     sample: Source = Source()
-    rollout: Rollout = Rollout()
+    rollout: RolloutSettings = RolloutSettings()
     judge: JudgeSettings = JudgeSettings()
     filter: Filter = Filter()
     rewrite: JudgeSettings = JudgeSettings()

@@ -1,5 +1,6 @@
 """Asks the guards' questions plain, and as the finished version would answer its users."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from csteer.errors import UserError
@@ -32,7 +33,8 @@ def guard_items(build: Build, guard: Guard, download: bool = True) -> list[Item]
     try:
         return build_on(build, guard).items("evaluate", download)
     except UserError as error:
-        raise UserError(f"the guard {guard.name}: {str(error).replace('evaluate.', 'its ')}") from error
+        cause = re.sub(r"(?<= )evaluate\.(path|questions)\b(?!\.\w)", r"its \1", str(error))
+        raise UserError(f"the guard {guard.name}: {cause}") from error
 
 
 def held_out(guard: Guard, items: list[Item], seen: set[str]) -> list[Item]:

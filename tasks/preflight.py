@@ -21,10 +21,11 @@ from csteer.tasks.guards import guard_items, held_out
 from csteer.tasks.rivals import RATES
 from csteer.tasks.shards import by_picture, device_in_words
 from csteer.tasks.stages.evaluate import grid_for, require_regions
+from csteer.teacher import REGIONS_A_PICTURE
 from csteer.verdict.split import split_items
 from csteer.verdict.trial import by_kind
 
-TEST_ARMS = 6  # of an open question: baseline, steered, random, reminder, and the first two with the labels moved
+TEST_ARMS = 7  # of an open question at most: plain, steered, three controls, and the first two with the labels moved
 
 
 def preflight(build: Build, download: bool = True, call_judges: bool = True) -> dict[str, Any]:
@@ -55,6 +56,7 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
         rolled_out = sum(map(build.design.rolls_out, sample))
         outlook["sample"] = {"pictures": len(by_picture(sample)), "questions": len(sample)}
     rollouts = None if rolled_out is None else rolled_out * config.rollout.count
+    rollouts = 0 if build.design.has_teacher else rollouts  # a teacher's answers go to no judge
     rewrites = rollouts if build.design.reads == "rewrite" else 0
     if evaluation is None:  # not downloaded yet, but choice questions need no judge
         gradings = 0 if dataset_named(config.evaluate.dataset).only_choices else None
@@ -145,6 +147,7 @@ def _check_evaluation(build: Build, sample: list[Item], items: list[Item], outlo
 
 
 ROW_TOKENS = 16  # about what a choice question adds to a tree in which rows share their starts
+GENERAL_LOOKS, GENERAL_ROWS = 64, 500  # about what the guard `general` takes
 FIT_PASSES = 3  # forward, backward, and the held-back loss
 
 
@@ -159,7 +162,8 @@ def estimate(build: Build, outlook: dict[str, Any]) -> dict[str, Any]:
         view = View((Image.new("RGB", (1024, 768)),), marked=False)
     costs, seconds = estimate_costs(build.setup.model, view), None
     if has_data:
-        looks = len(by_picture(build.items("sample"))) + len(by_picture(build.items("evaluate")))
+        looks = outlook["sample"]["pictures"] * (1 + REGIONS_A_PICTURE * build.design.has_teacher)
+        looks += len(by_picture(build.items("evaluate"))) + GENERAL_LOOKS
         seconds = round(looks * costs.look_seconds + _text_tokens(build, outlook) * costs.token_seconds)
     return {
         "device": "Ray's workers" if config.workers.ray else device_in_words(build.setup.model),
@@ -188,4 +192,4 @@ def _text_tokens(build: Build, outlook: dict[str, Any]) -> float:
         / len(items)
         for kind, own in by_kind(items).items()
     )
-    return float(rollouts + vectors + evaluation)
+    return float(rollouts + vectors + evaluation + GENERAL_ROWS * ROW_TOKENS)

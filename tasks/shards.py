@@ -110,10 +110,10 @@ class Job:
 
 
 # Yields each job's place and result, in any order.
-Runner = Callable[[Sequence[Job]], Iterator[tuple[int, bytes]]]
+ShardRunner = Callable[[Sequence[Job]], Iterator[tuple[int, bytes]]]
 
 
-def local_runner(prefixes: Path | None) -> Runner:
+def local_runner(prefixes: Path | None) -> ShardRunner:
     name_device = cache(lambda model: say(f"The model runs on {device_in_words(model)}"))
 
     def run(jobs: Sequence[Job]) -> Iterator[tuple[int, bytes]]:
@@ -136,7 +136,7 @@ def device_in_words(model: ModelSettings) -> str:
     return words
 
 
-def run_shards(jobs: Sequence[Job], folder: Path, runner: Runner) -> Iterator[bytes]:
+def run_shards(jobs: Sequence[Job], folder: Path, runner: ShardRunner) -> Iterator[bytes]:
     """Each job's result, in order, as soon as it is there."""
     files = [folder / job.key for job in jobs]
     missing = [place for place, file in enumerate(files) if read_checked(file) is None]

@@ -92,7 +92,7 @@ class Workspace:
         (self.root / ".dvc/config.local").write_text(f"[core]\nremote = team\n['remote \"team\"']\nurl = {url}\n")
 
     def dvc_status(self):
-        from csteer.flows.remote import dvc_repo
+        from csteer.flows.dvc_project import dvc_repo
 
         with dvc_repo(self.root) as repo:
             return repo.status()

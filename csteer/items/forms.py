@@ -3,7 +3,6 @@
 import json
 import os
 import unicodedata
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -19,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from csteer.errors import UserError
+from csteer.errors import UserError, key_hint
 from csteer.items.limits import check_characters
 
 
@@ -57,9 +56,7 @@ class Form(BaseModel):
             raise UserError(f"{cls.noun} is {_shown(given)}; write it as a JSON object")
         keys = cls.model_fields
         if cls.model_config["extra"] == "forbid" and (unknown := [key for key in given if key not in keys]):
-            close = get_close_matches(str(unknown[0]).lower(), keys, n=1)
-            fix = f'did you mean "{close[0]}"?' if close else f"remove it or use one of {', '.join(keys)}"
-            raise UserError(f"{_shown(unknown[0])} is not a key of {cls.noun}; {fix}")
+            raise UserError(f"{_shown(unknown[0])} is not a key of {cls.noun}; {key_hint(unknown[0], keys)}")
         return {key: value for key, value in given.items() if value is not None}
 
 

@@ -34,8 +34,8 @@ def test_a_guard_that_gets_worse_keeps_a_version_from_the_alias(crowned, tmp_pat
 
     workspace.edit(evaluate={"guards": [{"name": "seen", **write_dataset(tmp_path / "seen", 2, 1)}]})
     assert "guard seen shares a picture" in workspace.error("build", "--dry-run")
-    workspace.edit(evaluate={"guards": [{"name": "lost", "dataset": "jsonl", "path": "nowhere.jsonl"}]})
-    assert "the guard lost" in workspace.error("build", "--dry-run")
+    workspace.edit(evaluate={"guards": [{"name": "lost", "dataset": "jsonl", "path": "evaluate.jsonl"}]})
+    assert all(text in workspace.error("build", "--dry-run") for text in ("the guard lost", "/evaluate.jsonl"))
 
 
 def test_dev_pictures_stay_out_of_a_test_on_another_dataset(crowned, tmp_path):

@@ -8,9 +8,8 @@ import pytest
 from dvc.lock import make_lock
 
 from csteer.errors import UserError
-from csteer.flows.pipeline_file import checked_pipeline
+from csteer.flows.dvc_project import checked_pipeline, dvc_repo
 from csteer.flows.publish import _place
-from csteer.flows.remote import dvc_repo
 from csteer.tasks.build import Build
 from csteer.tasks.stage import Counts, Need, Stage, run_stage
 
@@ -97,5 +96,5 @@ def test_publishing_waits_for_another_dvc_command(built, tmp_path, monkeypatch):
     workspace, lock = built.copy(tmp_path / "copy"), make_lock(str(tmp_path / "copy/.dvc/tmp/lock"))
     lock.lock()
     monkeypatch.setattr("dvc.lock.DEFAULT_TIMEOUT", 0)
-    monkeypatch.setattr("csteer.flows.remote.say", lambda _: lock.unlock())  # once it says that it is waiting
+    monkeypatch.setattr("csteer.flows.dvc_project.say", lambda _: lock.unlock())  # once it says that it is waiting
     assert workspace.json("build")["version"] == 1 and not lock.is_locked
