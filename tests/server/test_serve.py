@@ -20,6 +20,7 @@ from tests.workspaces import sets
 
 FIRST, SECOND, CHAMPION = "models:/demo/1", "models:/demo/2", "models:/demo@champion"
 CHOICES = ["[1]", "[2]"]
+pytestmark = pytest.mark.system
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,6 @@ def test_a_new_champion_shares_the_loaded_model_and_a_damaged_one_never_takes_ov
     assert following.model.version == SECOND and following.model.engine is first.engine
 
 
-@pytest.mark.system
 def test_three_clients_are_answered_and_no_request_is_lost_when_the_alias_moves(workspace, tmp_path):
     port = free_port()
     url, messages = f"http://127.0.0.1:{port}/v1", [user_message(CITING, picture())]

@@ -17,7 +17,7 @@ _BREAKS = r",./;:!?\n\u3001\u3002"
 _SILENT = r"\s\-_*#`'\"()\[\]\u2010-\u2027"
 _WORD = re.compile(
     rf"{MARKER.pattern}|(?<![\w.])[-.]?\d+(?:[-.,:/]\d+)*(?!\w)|[{_UNSPACED}{_BREAKS}]"
-    rf"|[^{_SILENT}{_BREAKS}{_UNSPACED}]+(?:'\w+)?"
+    rf"|[^{_SILENT}{_BREAKS}{_UNSPACED}]+(?:'\w+|-(?![\w-]))?"
 )
 _COUNTS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -26,8 +26,8 @@ _NUMBERS = {word: count for count, word in enumerate(f"{_COUNTS} seventeen eight
 _NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), start=2)} | _SCALES
 
 ARTICLES = frozenset(["a", "an", "the"])
-# "No cat" names no cat, and "I can see" no can.
-_NAME_NOTHING = frozenset(["no", "not", "never", "nor", "neither", "without", "i", "we", "you"])
+# "Not wearing a hat" names no hat, and "I can see" no can.
+_NO_NAME_FOLLOWS = re.compile(r"\b(?:(?:no|not|never|nor|neither|without)(?: \w+)?|i|we|you)$")
 _JOINS = frozenset([",", "/", "and"])
 _LONGEST_SYNONYM = 3  # words
 
@@ -35,7 +35,8 @@ _LONGEST_SYNONYM = 3  # words
 def words_of(text: str) -> list[str]:
     """Words, markers and punctuation, in small letters and with numbers in digits."""
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
-    words = []
+    plain = re.sub(r"(?<=hundred) and\b", "", plain)
+    words: list[str] = []
     for are_numbers, run in groupby((found[0] for found in _WORD.finditer(plain)), _NUMBERS.__contains__):
         given = list(run)
         words += _in_digits(given) if are_numbers else map(_plain_word, given)
@@ -84,9 +85,9 @@ def class_named(answer: str, names: Sequence[str]) -> str | None:
     words = words_of(answer)
     found = list(mentions(words, names))
     for place, mention in enumerate(found):
-        before = [word for word in words[: mention.start] if word not in ARTICLES][-1:]
+        before = " ".join(word for word in words[: mention.start] if word not in ARTICLES)
         is_article = words[mention.start : mention.end] == ["a"] and any(map(is_word, words[mention.end :][:1]))
-        if mention.name and not is_article and _NAME_NOTHING.isdisjoint(before):
+        if mention.name and not is_article and not _NO_NAME_FOLLOWS.search(before):
             return None if _is_one_of_several(words, mention, found[place + 1 :]) else mention.name
     return None
 
@@ -106,9 +107,9 @@ def mentions(words: list[str], names: Sequence[str]) -> Iterator[Mention]:
     start, held = 0, None
     while start < len(words):
         ends = range(min(start + longest, len(words)), start, -1)
-        end = next((end for end in ends if "".join(words[start:end]) in spellings), None)
+        end = next((end for end in ends if _joined(words[start:end]) in spellings), None)
         if end:
-            held = Mention(spellings["".join(words[start:end])], start, end)
+            held = Mention(spellings[_joined(words[start:end])], start, end)
         elif held:
             yield held
             held = None
@@ -134,7 +135,12 @@ def _spellings(names: tuple[str, ...]) -> tuple[dict[str, str | None], int]:
 
 
 def _spelling(name: str) -> str:
-    return "".join(words_of(name.strip().removesuffix(".")))
+    return _joined(words_of(name.strip().removesuffix(".")))
+
+
+def _joined(words: list[str]) -> str:
+    """A hard hat is a hardhat, but 1 2 is not 12."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words))
 
 
 def _plurals(noun: str) -> list[str]:

@@ -12,11 +12,9 @@ Rule = Callable[[str], bool | None]  # whether an answer is right, or None where
 
 LONGEST_NAME = 3  # words
 # These say nothing of their own, as in "It is marked with the number 2".
-_EMPTY_WORDS = (
-    "it he she they this that there is are has have of on in to with and side object region number label mark marker "
-    "marked labeled labelled numbered answer picture image photo shows we can see color colour shape"
-)
-_EMPTY = ARTICLES | set(_EMPTY_WORDS.split())
+_GLUE = "it he she they this that there is are has have of on in to with and marked labeled labelled numbered shows"
+_NOUNS = "side object region number label mark marker answer picture image photo color colour shape"
+_EMPTY = ARTICLES | {*_GLUE.split(), *_NOUNS.split(), "we", "can", "see"}
 _YES_OR_NO = re.compile(r"\W*(yes|no|true|false)\W*?(?:[.,!;:]|$| (?:it|he|she|they|there)\b| (?P<or>or)\b)", re.I)
 _OFFERED = re.compile(rf"(?:{MARKER.pattern},? )+or {MARKER.pattern}")
 
@@ -43,7 +41,10 @@ def short_rule(question: str, truth: str, names: Sequence[str] = ()) -> Rule | N
     name = words[news[0] : news[-1] + 1]
     if len(name) > LONGEST_NAME or any(MARKER.fullmatch(word) or not is_word(word) for word in name):
         return None
-    return partial(_gives_name, question, name, given)
+    rule = partial(_gives_name, question, name, given)
+    # Such a noun may be part of the name, as in "picture frame", so an answer without it is not certainly right.
+    nouns = set(words) & set(_NOUNS.split()) - set(asked)
+    return lambda answer: None if rule(answer) and not nouns <= set(words_of(answer)) else rule(answer)
 
 
 def _as_class(truth: str, names: Sequence[str]) -> str | None:
