@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from csteer.items.markers import MARKER, labels_in
-from csteer.judge.offline.statements import Statement, Token, read_statements
+from csteer.judge.offline.statements import Statement, Word, read_statements
 
 PASS_MARK = 0.6
 WHOLE_PICTURE = ""  # the subject of a truth that is about no one marker
@@ -164,7 +164,7 @@ def _mend(statement: Statement, unsaid: list[Statement]) -> Statement | None:
     return replace(fact, text=text, ending=statement.ending or ("" if swap else fact.ending))
 
 
-def _one_wrong_word(statement: Statement, fact: Statement) -> tuple[Token, Token] | None:
+def _one_wrong_word(statement: Statement, fact: Statement) -> tuple[Word, Word] | None:
     """The wrong word and the true one, where the two texts differ in nothing else."""
     if len(statement.tokens) != len(fact.tokens):
         return None
@@ -176,7 +176,7 @@ def _one_wrong_word(statement: Statement, fact: Statement) -> tuple[Token, Token
     return (wrong, true) if same_kind else None
 
 
-def _swap_word(text: str, wrong: Token, word: str) -> str:
+def _swap_word(text: str, wrong: Word, word: str) -> str:
     if text[wrong.start].isupper():
         word = word[0].upper() + word[1:]
     elif word.istitle():
@@ -185,7 +185,7 @@ def _swap_word(text: str, wrong: Token, word: str) -> str:
     return re.sub(r"\b([Aa])n? $", article, text[: wrong.start]) + word + text[wrong.end :]
 
 
-def _put(text: str, old: Token, new: str) -> str:
+def _put(text: str, old: Word, new: str) -> str:
     return text[: old.start] + new + text[old.end :]
 
 

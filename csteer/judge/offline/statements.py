@@ -28,7 +28,7 @@ _SAME_WORD = {"grey": "gray", "centre": "center", "circular": "circle", "triangu
 
 
 @dataclass(frozen=True)
-class Token:
+class Word:
     """A word in its plain form, or a citation's label, and where it stands in the text."""
 
     value: str
@@ -41,8 +41,8 @@ class Statement:
     text: str
     ending: str  # the punctuation, space or "and" up to the next statement
     subjects: tuple[str, ...]
-    citations: tuple[Token, ...]  # of the subjects; none where a pronoun or the question supplies them
-    tokens: tuple[Token, ...]  # what is said of the subjects; another marker counts as a word
+    citations: tuple[Word, ...]  # of the subjects; none where a pronoun or the question supplies them
+    tokens: tuple[Word, ...]  # what is said of the subjects; another marker counts as a word
 
     @property
     def words(self) -> frozenset[str]:
@@ -104,12 +104,12 @@ def _statement(
     if len(citations) > 1 and citations[0]["listed"] and all(offset + w.start > citations[1].start() for w in words):
         citations = citations[1:]  # in "1. [2] is red" the 1 is only a bullet
     cited = [
-        Token(found[group], found.start(group) - offset, found.end(group) - offset)
+        Word(found[group], found.start(group) - offset, found.end(group) - offset)
         for found in citations
         for group in [_label_group(found)]
     ]
     count = 0 if inherited else _count_subjects(citations)
-    words += [Token(f"[{token.value}]", token.start, token.end) for token in cited[count:]]
+    words += [Word(f"[{token.value}]", token.start, token.end) for token in cited[count:]]
     subjects = inherited or tuple(token.value for token in cited[:count])
     return Statement(text, ending, subjects, tuple(cited[:count]), tuple(sorted(words, key=lambda word: word.start)))
 
@@ -122,7 +122,7 @@ def _count_subjects(citations: list[re.Match[str]]) -> int:
     return len(citations)
 
 
-def _words(text: str) -> Iterator[Token]:
+def _words(text: str) -> Iterator[Word]:
     negation = ""
     for found in _WORD.finditer(text):
         word = re.sub(r"['\u2019]s$", "", found[0].lower())
@@ -130,4 +130,4 @@ def _words(text: str) -> Iterator[Token]:
             negation = "not "
         elif not _FILLER.fullmatch(word):
             stem = re.sub(r"(?<=\w{3})(?:ing|(?<!s)s)$", "", _SAME_WORD.get(word, word))
-            yield Token(negation + stem, *found.span())
+            yield Word(negation + stem, *found.span())
