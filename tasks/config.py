@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,6 +27,7 @@ AUTO_SAMPLE = 192  # pictures, or half of a smaller dataset
 _SECTIONS = ("model", "marks", "sample", "rollout", "judge", "filter", "rewrite", "vectorize", "evaluate", "workers")
 # `--set` takes these as typed, where YAML would cut them at " #" or read them as numbers.
 _TEXT_KEYS = {"name", "id", "revision", "path", "reminder", "base_url"}
+_ODD_SPACE = re.compile(r"(?:^|:)[ ]*[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)  # where YAML needs a space
 
 
 class Section(BaseModel):
@@ -140,14 +142,17 @@ class Config(Section):
 
 def read_params(path: Path) -> dict[str, Any]:
     try:
-        params = _parse(path.read_text(encoding="utf-8-sig"), path.name)
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError as error:
         raise UserError(f"{path} does not exist; go to a workspace, or make one with `csteer init DIR`") from error
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}); name a workspace's params.yaml") from error
     except UnicodeDecodeError as error:
         raise UserError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
-    if not isinstance(params, dict):
+    if odd := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, odd.end()) + 1
+        raise UserError(f"{path.name}, line {line} has a no-break or wide space, as pasted text may; type a plain one")
+    if not isinstance(params := _parse(text, path.name), dict):
         raise UserError(f"{path.name} must hold `key: value` lines; `csteer init DIR` writes an example")
     return params
 

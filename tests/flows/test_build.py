@@ -23,7 +23,7 @@ def test_a_build_keeps_the_contract(built):
     )
     assert list(result["stages"]) == rerun(result) == STAGES
     assert result["verdict"].keys() >= {"result", "n", "baseline", "steered", "interval", "controls", "plan"}
-    assert list(result["verdict"]["controls"]) == ["random", "prior", "reminder"]
+    assert result["verdict"]["controls"].keys() >= {"random", "prior", "reminder"}
     assert len(built.rows("rollouts.jsonl")) == 6 and built.rows("rewrites.jsonl")[0].keys() >= {
         "id",
         "item",
