@@ -25,7 +25,7 @@ from csteer.registry.connection import as_seen_here, connect, explaining_mlflow,
 from csteer.registry.versions import NAME, URI_FILE, files_digest, own_files, read_record, read_version
 from csteer.report import naming_version
 from csteer.vectors import VectorSet
-from csteer.verdict.words import harms_of, headline
+from csteer.verdict.words import does_harm, headline
 
 CHAMPION = "champion"
 MOVING = "csteer.moving."  # starts the tag of whoever is moving the alias
@@ -285,7 +285,7 @@ def _tags(vector_set: VectorSet, folder: Path) -> dict[str, str]:
         "verdict": verdict.result,
         "baseline": f"{verdict.baseline:.4f}",
         "steered": f"{verdict.steered:.4f}",
-        "harm": "yes" if harms_of(verdict) else "none found",
+        "harm": "yes" if does_harm(verdict) else "none found",
         "model": provenance.model.id,
         "model_revision": provenance.model.revision,
         "layers": ",".join(map(str, layers)),

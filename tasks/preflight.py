@@ -22,8 +22,7 @@ from csteer.tasks.rivals import RATES
 from csteer.tasks.shards import by_picture, device_in_words
 from csteer.tasks.stages.evaluate import grid_for, require_regions
 from csteer.teacher import REGIONS_A_PICTURE
-from csteer.verdict.split import split_items
-from csteer.verdict.trial import by_kind
+from csteer.verdict.trial import by_kind, split_items
 
 TEST_ARMS = 7  # of an open question at most: plain, steered, three controls, and the first two with the labels moved
 

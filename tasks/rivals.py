@@ -19,9 +19,8 @@ from csteer.tasks.progress import say
 from csteer.tasks.shards import JOBS, by_picture, in_shards
 from csteer.verdict.arms import Arm, Outcome, scores_by_arm
 from csteer.verdict.record import Rival
-from csteer.verdict.split import Split
 from csteer.verdict.summary import asks_for_class, class_questions, rival_against
-from csteer.verdict.trial import Trial
+from csteer.verdict.trial import Split, Trial
 
 RATES = (1e-3, 3e-4, 3e-3)  # without dev questions, the first is taken
 TRIAL_SHARE = 1 / 4  # of the steps: a short fit at every rate, from which dev picks one

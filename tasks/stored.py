@@ -16,9 +16,8 @@ from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import both_arms, rough_items, scores_by_arm, steering_only
-from csteer.verdict.split import split_items
 from csteer.verdict.statistics import Paired
-from csteer.verdict.trial import by_kind
+from csteer.verdict.trial import by_kind, split_items
 from csteer.verdict.words import KINDS
 
 

@@ -111,7 +111,7 @@ def _heat_maps(sweep: Sequence[SweptCell]) -> list[dict[str, Any]]:
     maps: dict[str, dict[str, Any]] = {}
     largest = max([0.05, *(abs(row.gain or 0) for row in sweep)])
     for row in sweep:
-        title = f"{' + '.join(row.sites)} ({words.KINDS[row.kind]} questions)"
+        title = f"{' + '.join(row.sites)} ({words.KINDS[row.kind]})"
         table = maps.setdefault(title, {"title": title, "rows": {}, "strengths": [], "n": 0})
         gain = row.gain or 0
         shade = f"rgba({'31,99,181' if gain > 0 else '200,85,27'},{0.6 * abs(gain) / largest:.2f})"

@@ -81,6 +81,8 @@ def general_result(asked: GuardAnswers) -> GuardResult:
     """So few questions cannot rule a small loss out, so this guard fails on a loss that it shows, in any sort."""
     paired = asked.paired()
     sorts = paired.parts(asked.items, lambda item: item.category)
+    changed = {item.category for item in asked.items if item.id in asked.steered or item.id in asked.refused}
+    sorts |= {name: replace(sorts[name], interval=(0.0, 0.0), result=None) for name in sorts if name not in changed}
     harms = refusals(asked) or [
         f"{name} fell from {part.baseline:.1%} to {part.steered:.1%}"
         for name, part in sorts.items()

@@ -8,9 +8,8 @@ from csteer.items.item import Item
 from csteer.verdict.arms import CONTROLS, Outcome, rough_items, scores_by_arm
 from csteer.verdict.harm import FAULTY, falls, rising_faults
 from csteer.verdict.record import ArmScore, Part, PickedOnTest, Referring, Rival, RivalScore, Verdict, coverage_of
-from csteer.verdict.split import Split
 from csteer.verdict.statistics import FEWEST_CHANGED, Paired, compare
-from csteer.verdict.trial import Trial, by_kind
+from csteer.verdict.trial import Split, Trial, by_kind
 
 ArmScores = Mapping[str, Mapping[str, float]]  # by arm, then Item
 

@@ -1,23 +1,36 @@
-"""The order of an evaluation: tune on dev, ask test once, then ask the controls that could explain a gain."""
+"""The order of an evaluation: split, tune on dev, ask test once, then ask the controls that could explain a gain."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.item import Item, Kind
 from csteer.items.markers import labels_in, relabel
 from csteer.models.query import ChoiceStyle, choice_answers
+from csteer.pictures.identity import all_content_ids, side_key, unseen
 from csteer.plan import Plan
 from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, both_arms, choose, scores_by_arm
 from csteer.verdict.record import SweptCell
-from csteer.verdict.split import Split
 from csteer.verdict.statistics import Paired
 from csteer.verdict.tuning import Grid, fit_temperature, tune
 
 FIRST_FOR_CONTROLS = 192  # questions of each kind; a control that clearly loses on them is asked no more
 Answered = Sequence[tuple[Item, Outcome]]
+
+
+@dataclass(frozen=True)
+class Split:
+    dev: list[Item]
+    test: list[Item]
+    clusters: dict[str, str]  # each Item's picture or group
+    dropped_for: dict[str, int] = field(default_factory=dict)  # by what they share a picture or group with
+
+    @property
+    def dropped(self) -> int:
+        return sum(self.dropped_for.values())
 
 
 @dataclass
@@ -27,6 +40,30 @@ class Trial:
     outcomes: list[Outcome] = field(default_factory=list)  # on test
     moved: list[Outcome] = field(default_factory=list)  # on test, with the labels moved
     temperature: float = 1.0
+
+
+def is_dev(key: str) -> bool:
+    """By content, so that an Item keeps its side as the data grows."""
+    return int(digest(key), 16) % 3 == 0
+
+
+def split_items(items: Sequence[Item], sampled: Collection[str], tuned_on: Collection[str] = ()) -> Split:
+    """Takes the content ids of all that the vectors were made from, and of all that a Plan was chosen on."""
+    kept = unseen(items, sampled)
+    clusters = {item.id: side_key(item) for item in kept}
+    for_dev = [item for item in kept if is_dev(clusters[item.id])]
+    for_test = [item for item in kept if not is_dev(clusters[item.id])]
+    test = unseen(for_test, tuned_on)
+    # A picture may also be part of an Item with other pictures, or of another group.
+    dev = unseen(for_dev, all_content_ids(test))
+    counts = {"sample": len(items) - len(kept), "tuning": len(for_test) - len(test), "test": len(for_dev) - len(dev)}
+    if not test:
+        tuned = f", {counts['tuning']} with those that a Plan was chosen on" if counts["tuning"] else ""
+        raise UserError(
+            f"no question is left to test on: of {len(items)}, {counts['sample']} share a picture or group with the "
+            f"sample{tuned} and {len(dev)} fell to dev; raise evaluate.size, lower sample.size or add pictures"
+        )
+    return Split(dev, test, clusters, {shared: count for shared, count in counts.items() if count})
 
 
 def by_kind(items: Sequence[Item]) -> dict[Kind, list[Item]]:
@@ -83,11 +120,16 @@ def answered(items: Sequence[Item], outcomes: Sequence[Outcome], arm: str) -> An
     return [(item, by_item[item.id]) for item in items if item.id in by_item]
 
 
+def first_few(items: Sequence[Item], count: int, clusters: Mapping[str, str]) -> tuple[list[Item], list[Item]]:
+    """And the rest. They go by a hash of the picture, since a file's own order may follow its categories."""
+    ordered = sorted(items, key=lambda item: digest(clusters[item.id]))
+    return ordered[:count], ordered[count:]
+
+
 def _ask_control(
     control: Arm, items: Sequence[Item], ask: Ask, steered: Mapping[str, float], clusters: Mapping[str, str]
 ) -> list[Outcome]:
-    by_hash = sorted(items, key=lambda item: digest(clusters[item.id]))  # a file's own order may follow its categories
-    first, rest = by_hash[:FIRST_FOR_CONTROLS], by_hash[FIRST_FOR_CONTROLS:]
+    first, rest = first_few(items, FIRST_FOR_CONTROLS, clusters)
     outcomes = ask(first, [control])
     paired = Paired(scores_by_arm(outcomes).get(control.name, {}), steered, clusters)
     is_settled = not rest or (paired.scored(first) and paired.compare(first).result == "helps")

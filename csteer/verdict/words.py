@@ -6,7 +6,7 @@ from csteer.verdict.record import GENERAL, GuardResult, Interval, Part, Referrin
 TableRow = tuple[str, GuardResult | Part, str]  # a name, its scores, and how it came out
 KINDS = {"choices": "choice", "open": "open"}
 FORMS = {"markers": "that cite a marker", "no-markers": "that cite no marker"}
-RESULTS = {"helps": "helps", "hurts": "hurts", "no-effect-shown": "no effect shown", None: "-"}
+RESULTS = {"helps": "helps", "hurts": "hurts", "no-effect-shown": "no effect shown", None: "answered plain"}
 _OPENINGS = {"helps": "The vectors help", "hurts": "The vectors hurt", "no-effect-shown": "No effect was shown"}
 CONTROL_NAMES = {
     "random": "random vectors",
@@ -50,11 +50,17 @@ def harms_of(verdict: Verdict) -> list[str]:
     ]
 
 
+def does_harm(verdict: Verdict) -> bool:
+    """On the test or on a guard. A guard that is only too small shows none."""
+    failed = [guard for guard in verdict.guards.values() if not guard.passed]
+    return bool(harms_of(verdict)) or any(guard.harms or guard.result == "hurts" for guard in failed)
+
+
 def headline(verdict: Verdict) -> str:
     opening = _OPENINGS[verdict.result]
     if verdict.needs_judge == verdict.n and verdict.result != "hurts":
         opening = "A model judge is needed to tell whether the vectors help"
-    elif harms_of(verdict) and verdict.result != "hurts":
+    elif does_harm(verdict) and verdict.result != "hurts":
         opening = (
             f"{'The total rose, but' if verdict.result == 'helps' else 'No gain was shown, and'} the vectors do harm"
         )

@@ -29,10 +29,11 @@ from csteer.vectors import Fitted, VectorSet
 from csteer.verdict.arms import Outcome, steering_only
 from csteer.verdict.harm import GuardAnswers
 from csteer.verdict.record import Verdict
-from csteer.verdict.split import Split, split_items
 from csteer.verdict.summary import summarize, summarize_picked_on_test
-from csteer.verdict.trial import Trial, pick_on_all, run_trial, with_moved_labels
+from csteer.verdict.trial import Split, Trial, first_few, pick_on_all, run_trial, split_items, with_moved_labels
 from csteer.verdict.tuning import Grid, fixed_grid, mode_grid
+
+DEV_FOR_A_FIT = 384  # questions
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
     grid = partial(grid_for, build, vector_set.provenance.fitted)
     style = build.setup.model.choices
     assert style
-    trial = run_trial(split, ask, grid if tune else lambda kind: vector_set.plans.get(kind, ()), style, settings.prune)
+    # A fit has fixed its layers, and a few hundred questions are enough to choose a strength and a temperature.
+    is_short = vector_set.provenance.fitted and settings.prune
+    dev = first_few(split.dev, DEV_FOR_A_FIT, split.clusters)[0] if is_short else split.dev
+    grid_or_plan = grid if tune else lambda kind: vector_set.plans.get(kind, ())
+    trial = run_trial(replace(split, dev=dev), ask, grid_or_plan, style, settings.prune)
     picked = pick_on_all(split.dev + split.test, ask, grid) if settings.paper_protocol else None
     verdict = replace(
         summarize(trial, split, could_steer),

@@ -10,7 +10,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from csteer.files import read_jsonl, write_jsonl
 from csteer.pictures.identity import picture_id
 from csteer.registry import load, steer
-from csteer.verdict.split import is_dev
+from csteer.verdict.trial import is_dev
 from tests import docs
 from tests.made_up_versions import REGION_RECORDS, REGIONS, picture, user_message
 from tests.server.running import running

@@ -9,9 +9,8 @@ from csteer.plan import Edit
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome
 from csteer.verdict.harm import GuardAnswers, guard_result
-from csteer.verdict.split import Split
 from csteer.verdict.summary import summarize
-from csteer.verdict.trial import run_trial
+from csteer.verdict.trial import Split, run_trial
 
 FOLDER = Path(__file__).parents[1] / "stored" / "format-1"
 STORED = VectorSet.open(FOLDER, FOLDER / "verdict.json")

@@ -9,10 +9,9 @@ import pytest
 from csteer.champion import outcome_of, uncompared, why_no_stand_in, why_not_champion, with_inherited
 from csteer.verdict.arms import Outcome
 from csteer.verdict.record import Verdict
-from csteer.verdict.split import Split
 from csteer.verdict.statistics import Paired
 from csteer.verdict.summary import summarize
-from csteer.verdict.trial import Trial
+from csteer.verdict.trial import Split, Trial
 from csteer.verdict.words import headline, remarks
 from tests.verdict.scripted import PLAN, STORED, guard, number_of, questions, scripted_verdict
 

@@ -11,7 +11,7 @@ from csteer.tasks.guards import as_served
 from csteer.verdict import general
 from csteer.verdict.arms import Outcome
 from csteer.verdict.harm import GuardAnswers, guard_result
-from csteer.verdict.words import guard_outcome
+from csteer.verdict.words import guard_outcome, headline
 from tests.verdict.scripted import STORED, guard, questions, scripted_verdict
 
 PICTURES = [[item] for item in questions("name", 32, subject="cat", names=("bag", "cat", "dog"))]
@@ -78,9 +78,9 @@ def described(say):
 def test_general_fails_a_version_that_spoils_descriptions(answer, fallen):
     result = described(lambda _: answer)
     helps = scripted_verdict(questions("a", 30), lambda _, steered: "Cat." if steered else "Dog.")
-    assert f"{fallen} fell from 100.0% to 0.0%" in why_not_champion(
-        replace(helps, guards={"general": result}), "pointed"
-    )
+    verdict = replace(helps, guards={"general": result})
+    assert f"{fallen} fell from 100.0% to 0.0%" in why_not_champion(verdict, "pointed")
+    assert "the vectors do harm" in headline(verdict)
 
 
 def test_general_tells_the_whole_picture_from_regions_and_passes_other_good_sentences():

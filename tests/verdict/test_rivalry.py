@@ -14,9 +14,8 @@ from csteer.tasks.rivals import RivalRun, against_steering, mean_scores, run_cla
 from csteer.verdict import words
 from csteer.verdict.arms import Outcome
 from csteer.verdict.record import Verdict
-from csteer.verdict.split import Split
 from csteer.verdict.summary import rival_against
-from csteer.verdict.trial import Trial
+from csteer.verdict.trial import Split, Trial
 from tests.verdict.scripted import STORED, number_of, questions, scripted_verdict
 
 ITEMS = questions("name", 20) + questions("left", 80)

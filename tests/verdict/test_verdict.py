@@ -13,10 +13,9 @@ from csteer.pictures.identity import all_content_ids, content_ids
 from csteer.plan import Edit
 from csteer.verdict.arms import BASELINE, Arm, Outcome, choose, scores_by_arm
 from csteer.verdict.harm import is_repeating
-from csteer.verdict.split import Split, split_items
 from csteer.verdict.statistics import compare
 from csteer.verdict.summary import class_questions, summarize
-from csteer.verdict.trial import FIRST_FOR_CONTROLS, run_trial
+from csteer.verdict.trial import FIRST_FOR_CONTROLS, Split, run_trial, split_items
 from csteer.verdict.tuning import fit_temperature, mode_grid, tune
 from csteer.verdict.words import remarks
 from tests.verdict.scripted import PLAN, number_of, questions, scripted_verdict
