@@ -93,12 +93,12 @@ def run_benchmark(
 ) -> dict[str, Any]:
     """`paths` has the datasets to run. Each gets its own Plan, and the vector set of its modality."""
     by_modality = {vector_set.provenance.modality: vector_set for vector_set in vector_sets}
-    whole = not any(override.startswith("evaluate.size") for override in overrides)
+    size = build.config.evaluate.size if any(each.startswith("evaluate.size") for each in overrides) else "all"
     runs = {}
     for dataset, path in paths.items():  # all data is read before any long work
         if (modality := dataset_named(dataset).modality) and modality in by_modality:
-            source = {"dataset": dataset, "path": path, "questions": None, "paper_protocol": True, "guards": []}
-            evaluate = build.config.evaluate.model_copy(update={**source, **({"size": "all"} if whole else {})})
+            source = {"dataset": dataset, "path": path, "size": size, "questions": None}
+            evaluate = build.config.evaluate.model_copy(update={**source, "paper_protocol": True, "guards": []})
             on_dataset = build.changed(build.config.model_copy(update={"evaluate": evaluate}))
             runs[dataset] = build_for(on_dataset, by_modality[modality], overrides), by_modality[modality]
             runs[dataset][0].items("evaluate")

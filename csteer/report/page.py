@@ -40,6 +40,7 @@ SITES = {
     "last_prompt": "just before the answer starts",
     "answer_markers": "where the answer cites a mark",
     "answer_all": "at every word of the answer",
+    "region_tokens": "a few tokens that show the region itself, placed after each mark that the question cites",
     "attention": "from a cited mark on, the model's attention is drawn to that region",
 }
 BLUE, ORANGE = "#1f63b5", "#c8551b"

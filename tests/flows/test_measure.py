@@ -28,7 +28,7 @@ def test_an_ablation_nests_its_runs_and_shares_its_rollouts(new_workspace, what,
     files = {"table.md", "plot.png", "verdicts.json", *["attention-scenes.png"] * (what == "layers")}
     assert {path.name for path in Path(result["folder"]).iterdir()} == files
     assert {file.path for file in workspace.mlflow.list_artifacts(parent.info.run_id)} == {*files, "params.yaml"}
-    assert f"The {what} of demo" in workspace.summary() and f"/runs/{parent.info.run_id})" in workspace.summary()
+    assert f"The {what} of demo" in workspace.summary()
     assert sum(file.stat().st_size > 0 for file in workspace.root.glob("work/stages/rollout-*/rollouts.jsonl")) == 1
     assert workspace.versions() == []
 

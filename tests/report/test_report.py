@@ -3,15 +3,17 @@ import shutil
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from PIL import Image
 
 from csteer.cli.common import print_verdict
 from csteer.pictures.view import View
+from csteer.plan import Site
 from csteer.report import naming_version
 from csteer.report.page import ARMS, SITES, report_page
-from csteer.verdict.arms import Outcome
+from csteer.verdict.arms import CONTROLS, Outcome
 from tests.verdict.scripted import STORED, guard, number_of, questions, scripted_verdict
 from tests.verdict.test_guards import described
 
@@ -75,6 +77,10 @@ def test_the_report_says_what_it_is_about_whether_to_ship_and_what_its_terms_mea
     assert [text for text in wanted if text not in page] == []
     assert not re.search(r"\b1 (answers|questions)|baseline|no-effect-shown", re.sub(r"<[^>]*>", " ", page))
     assert '"version">models:/pets/3</b>' in naming_version(page, "models:/pets/3")
+
+
+def test_every_site_and_arm_has_its_explanation():
+    assert SITES.keys() == set(get_args(Site)) and ARMS.keys() == {"baseline", "steered", *CONTROLS}
 
 
 def test_the_terminal_shows_the_category_that_fell(verdict, capsys):
