@@ -13,7 +13,7 @@ from csteer.items.markers import labels_in, relabel
 from csteer.plan import Plan, Site
 from csteer.weights import EditConfig, RegionSource
 
-Rollout = Mapping[str, Any]  # a line of rollouts.jsonl, kept.jsonl or rewrites.jsonl
+RolloutLine = Mapping[str, Any]  # a line of rollouts.jsonl, kept.jsonl or rewrites.jsonl
 COMPARISON_WEIGHT = 3.0  # at 1, a fit on names and comparisons together leaves the comparisons half learnt
 TEACHER_WEIGHT = 1.0
 
@@ -44,7 +44,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Design:
-    pairs: Callable[[Item, Sequence[Rollout], int], list[Pair]]  # of an Item, its rollouts and the seed
+    pairs: Callable[[Item, Sequence[RolloutLine], int], list[Pair]]  # of an Item, its rollouts and the seed
     if_no_pairs: str  # ends the error
     reads: Literal["rollout", "filter", "rewrite"] | None = None  # the last stage that it needs after the sample
     fit: Fit | None = None  # None: the vectors are the mean over Pairs of the difference in hidden states
@@ -88,14 +88,14 @@ def _moved_labels(item: Item, seed: int) -> dict[str, str]:
     return dict(zip(labels, labels[1:] + labels[:1], strict=True)) if len(labels) > 1 else {}
 
 
-def _refer(item: Item, _: Sequence[Rollout], seed: int) -> list[Pair]:
+def _refer(item: Item, _: Sequence[RolloutLine], seed: int) -> list[Pair]:
     plain = as_open(item).without_marks()
     if plain is None or not (item.regions or item.marked):
         return []
     return [Pair(as_open(item), replace(plain, answer=relabel(item.answer, _moved_labels(item, seed))))]
 
 
-def _shuffle(item: Item, _: Sequence[Rollout], seed: int) -> list[Pair]:
+def _shuffle(item: Item, _: Sequence[RolloutLine], seed: int) -> list[Pair]:
     item, moved = as_open(item), _moved_labels(item, seed)
     if item.regions and moved and not item.marked:
         negative = replace(item, regions=tuple(replace(r, label=moved[str(r.label)]) for r in item.regions))
@@ -114,25 +114,25 @@ def _against_rollouts(item: Item, sides: list[tuple[str | None, str]]) -> list[P
     ]
 
 
-def _truth(item: Item, rollouts: Sequence[Rollout], _: int) -> list[Pair]:
+def _truth(item: Item, rollouts: Sequence[RolloutLine], _: int) -> list[Pair]:
     return _against_rollouts(item, [(item.answer, rollout["text"]) for rollout in rollouts])
 
 
-def _rewrite(item: Item, rollouts: Sequence[Rollout], _: int) -> list[Pair]:
+def _rewrite(item: Item, rollouts: Sequence[RolloutLine], _: int) -> list[Pair]:
     return _against_rollouts(item, [(rollout["rewrite"], rollout["text"]) for rollout in rollouts])
 
 
-def _fitted(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
+def _fitted(item: Item, rollouts: Sequence[RolloutLine], seed: int) -> list[Pair]:
     return [Pair(item, replace(item, answer=""))] if item.choices else _rewrite(item, rollouts, seed)
 
 
-def _pointed(item: Item, _: Sequence[Rollout], __: int) -> list[Pair]:
+def _pointed(item: Item, _: Sequence[RolloutLine], __: int) -> list[Pair]:
     """Learnt from the truth alone."""
     weight = COMPARISON_WEIGHT if item.choices and len(labels_in(item.question)) > 1 else 1.0
     return [Pair(item, replace(item, answer=""), weight)] if item.regions else []
 
 
-def _taught(item: Item, rollouts: Sequence[Rollout], seed: int) -> list[Pair]:
+def _taught(item: Item, rollouts: Sequence[RolloutLine], seed: int) -> list[Pair]:
     """The user's labels, where a marker brings region tokens, and what the teacher said of the Item's regions."""
     pairs = _pointed(item, (), seed) if labels_in(" ".join([item.question, *item.choices])) else []
     for rollout in rollouts:
@@ -153,13 +153,20 @@ _POINTING = (*(f"{way} {target}" for way in ("bias", "blend") for target in _ON_
 FITTED = Fit({"vectors": 1}, _AT_MARKERS, (0.14, 0.27, 0.4, 0.54))
 POINTED = Fit({"vectors": 0.4, "gains": 1}, (*_AT_MARKERS, "attention"), _TEN_DEPTHS, EditConfig(_POINTING), passes=2)
 WITH_REGION_TOKENS = Fit(
-    {"vectors": 0.4, "vectors.region_tokens": 0.4, "gains": 1, "region.slots": 1, "region.place": 1},
+    {
+        "vectors": 0.4,
+        "vectors.region_tokens": 0.4,
+        "vectors.relation": 0.4,
+        "gains": 0.6,
+        "region.word": 0.5,
+        "region.place": 3,
+    },
     ("region_tokens", "last_prompt", "attention"),
     _TEN_DEPTHS,
-    EditConfig(("bias latest tokens", "bias other tokens", "bias picture", *_FINDING)),
+    EditConfig(("bias latest tokens", "bias other tokens", "bias picture", "find tokens")),
     passes=2,
 )
-REGION_SIDES = {"pooled": 2, "close-up": 8}
+REGION_SIDES = {"pooled": 2, "close-up": 4}
 
 DESIGNS: dict[str, Design] = {
     "refer": Design(
@@ -187,7 +194,7 @@ class Pairing:
     """A design with its material. It holds no Items, so it can go to a worker that has its own copies."""
 
     design: str
-    rollouts: Mapping[str, Sequence[Rollout]]  # by Item id
+    rollouts: Mapping[str, Sequence[RolloutLine]]  # by Item id
     seed: int
     region_tokens: RegionSource = "none"
 

@@ -200,7 +200,7 @@ class Presenter:
     def prepare(self, asked: Question, vector_set: VectorSet | None) -> Prepared:
         decision = decide(vector_set, asked, asked.modality)
         edits = vector_set.weights.config if vector_set and decision.plan else EditConfig()
-        return Prepared(asked, decision, self.view(asked, edits), self.query(asked))
+        return Prepared(asked, decision, self.view(asked, edits), self.query(asked, edits))
 
     def view(self, asked: Question, edits: EditConfig = EditConfig()) -> View:
         """Region tokens need no marks, so for them none are drawn."""
@@ -219,8 +219,10 @@ class Presenter:
             text=asked.text,
         )
 
-    def query(self, asked: Question, reminder: str = "") -> Query:
-        return make_query(asked.question, tuple(asked.choices), self._style, self.prompts, reminder)
+    def query(self, asked: Question, edits: EditConfig = EditConfig(), reminder: str = "") -> Query:
+        query = make_query(asked.question, tuple(asked.choices), self._style, self.prompts, reminder)
+        # Only the choices are markers, as in "Which is the cat?".
+        return query if query.markers or edits.region_tokens == "none" else query.listing(labels_in(asked.text))
 
     def answers(self, choices: Sequence[str]) -> tuple[str, ...]:
         """What the model would have to say to pick each choice."""

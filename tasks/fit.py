@@ -49,7 +49,12 @@ def fit_design(build: Build, items: Sequence[Item], pairing: Pairing) -> tuple[W
     training, held_back = (items, []) if fit.passes else _hold_back(items)
     batches = planned_batches(build, training, pairing)
     recipe = Recipe(fit, edits_at(sites, layers, 1.0), settings.learning_rate, len(batches) if fit.passes else None)
-    best, losses = run_fit(build, "vectorize", recipe, pairing, batches, held_back)
+    features, names = _named_features(build, items) if fit.edits.region_side else (np.empty(0), [])
+    first = build.job(
+        JOBS.fit_start, batches[0], pairing=pairing.only(batches[0]), fit=fit, features=features, names=names
+    )
+    (start,) = build.run([first])
+    best, losses = run_fit(build, "vectorize", recipe, pairing, batches, held_back, start)
     seen = {item.id: item for batch in batches[: best.steps] for item in batch}
     fitted = Fitted(sites, layers, best.steps, len(pairing.pairs(list(seen.values()))), losses if held_back else [])
     return Weights(best.tensors, fit.edits), {"fitted": fitted, "hardware": best.hardware}
@@ -62,9 +67,10 @@ def run_fit(
     pairing: Pairing,
     batches: Sequence[Sequence[Item]],
     held_back: Sequence[Item] = (),
+    checkpoint: bytes = b"",
 ) -> tuple[Learnt, list[float]]:
     """The round with the least loss on what is held back, or else the last; and each round's loss."""
-    how: dict[str, Any] = {"recipe": recipe, "checkpoint": np.empty(0, np.uint8)}
+    how: dict[str, Any] = {"recipe": recipe, "checkpoint": np.frombuffer(checkpoint, np.uint8)}
     losses: list[float] = []
     with build.progress(label, math.ceil(len(batches) / ROUND_STEPS), "rounds") as step:
         for start in range(0, len(batches), ROUND_STEPS):
@@ -96,6 +102,14 @@ def planned_batches(build: Build, items: Sequence[Item], pairing: Pairing) -> li
     elif steps == "auto":
         steps = max(FEWEST_AUTO_STEPS, math.ceil(_sides(items, pairing) / BATCH))
     return list(islice(_batches(items, pairing), steps))
+
+
+def _named_features(build: Build, items: Sequence[Item]) -> tuple[Array, list[str]]:
+    """Of each region of the sample, with its class where an Item tells it."""
+    jobs = [build.job(JOBS.named_features, shard) for shard in in_shards(items)]
+    shards = list(map(safetensors.numpy.load, build.run(jobs, "vectorize: regions")))
+    names = [name for shard in shards for name in json.loads(shard["names"].tobytes())]
+    return np.concatenate([shard["features"] for shard in shards]), names
 
 
 def _sides(items: Sequence[Item], pairing: Pairing) -> int:

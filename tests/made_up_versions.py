@@ -25,14 +25,16 @@ REGION_RECORDS = [{"box": [10, 20, 90, 140]}, {"point": [200, 80]}]
 CITING, NOT_CITING = "Which is red, [1] or [2]?", "Which number is the cat?"
 
 
-def random_weights(fit, rng):
-    """For a tiny model. Without a design's `fit`, only vectors."""
+def random_weights(fit, rng, width=32):
+    """For a tiny model. Without a design's `fit`, only vectors. `width` is that of a region's features."""
     edits = fit.edits if fit else EditConfig()
-    shapes = {"gains": (4, len(edits.slots), 4), "region.slots": (edits.region_side**2, 64)}
+    shapes = {"gains": (4, len(edits.slots), 4), "vectors.relation": (4, 4, 64), "region.word": (width + 1, 64)}
     tensors = {}
     for name in sorted(fit.steps) if fit else ["vectors"]:
         size = 1 if name.startswith("vectors") else 0.5 if name == "gains" else 0.05
         tensors[name] = size * rng.standard_normal(shapes.get(name, (4, 64)), np.float32)
+    if edits.region_side:
+        tensors |= {"region.mean": np.zeros(width, np.float32), "region.scale": np.ones(width, np.float32)}
     return Weights(tensors, edits)
 
 
@@ -46,8 +48,9 @@ def make_version(folder, model, pointed=False, sites=("query_markers", "last_pro
         stored.provenance, model=settings, modality=modality, design="pointed" if pointed else "fitted"
     )
     region_tokens = pointed if isinstance(pointed, str) else "none"
+    width = 32 if "smol" in Path(model).name else 64
     fit = design_named("pointed", region_tokens).fit
-    vector_set = VectorSet(random_weights(fit if pointed else None, rng), provenance)
+    vector_set = VectorSet(random_weights(fit if pointed else None, rng, width), provenance)
     plan = edits_at(fit.sites if pointed else sites, [1], 1.0)
     if region_tokens != "none":
         covers = {kind: ["markers"] for kind in covers}

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from csteer.models.steering import Steering
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import edits_at
 from csteer.prompts import load_prompts
+from csteer.teacher import teacher_questions
 from csteer.weights import Weights, random_like
 from csteer.worker import jobs
 from csteer.worker.asker import Asker
@@ -82,7 +84,9 @@ def test_pointed_learns_an_open_answer_from_the_truth_and_needs_regions(item):
 
 def fitted(asker, items, pairing, recipe, *rounds):
     """The tensors and the loss after rounds of so many steps."""
-    tensors = {"checkpoint": np.empty(0, np.uint8)}
+    features = safetensors.numpy.load(jobs.named_features(asker, items))["features"]
+    start = jobs.fit_start(asker, items, pairing, recipe.fit, features, [""] * len(features))
+    tensors = {"checkpoint": np.frombuffer(start, np.uint8)}
     for steps in rounds:
         batches = [[item.id for item in items]] * steps
         tensors = safetensors.numpy.load(jobs.fit_round(asker, items, pairing, batches, recipe, tensors["checkpoint"]))
@@ -106,7 +110,7 @@ def test_a_choice_is_set_against_the_others_and_a_comparison_counts_three_times(
 @pytest.mark.parametrize("choices", [(), ("Red", "Blue")], ids=["open", "choices"])
 def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, item, choices, design):
     items = [replace(item, question="What is [1]?", answer="Red", choices=choices)]
-    said = {"id": "a", "question": "And [2]?", "text": "[1] is blue", "rewrite": "[1] is red", "cut_off": False}
+    said = {"id": "a", "question": "And [2] by [1]?", "text": "[1] is blue", "rewrite": "[1] is red", "cut_off": False}
     pairing, recipe = Pairing(design[0], {item.id: [said]}, 0, *design[1:]), recipe_of(*design)
     (_, start), (whole, end), (halves, _) = (fitted(asker, items, pairing, recipe, *n) for n in ([1], [4], [2, 2]))
     assert end < start and np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
@@ -155,3 +159,22 @@ def test_random_vectors_keep_the_norms():
         np.linalg.norm(random_like(vectors, 1), axis=1), np.linalg.norm(vectors, axis=1), rtol=1e-6
     )
     assert not np.allclose(random_like(vectors, 1), random_like(vectors, 2))
+
+
+def test_the_teacher_is_shown_a_close_up_and_told_a_class_only_where_one_is_known(asker, item):
+    cat, dog = Box(0, 0, 90, 90, label="1"), Box(50, 50, 200, 200, label="2")
+    first, bank = (
+        replace(item, question="What is [1]?", regions=(cat, dog)),
+        "Describe $region.\n\nIs $region on $other?",
+    )
+    named = [replace(first, subject="cat"), replace(first, question="What is [2]?", subject="dog")]
+    areas = asker.view(first).areas
+    unnamed, told = (list(teacher_questions(items, areas, bank, 0)) for items in ([first], named))
+    assert [q.to_student for q in unnamed] in (["Describe [1]."], ["Describe [2]."])
+    assert all(q.to_teacher == "Describe this object." and q.areas[0].label in q.to_student for q in unnamed)
+    assert {q.to_student.replace("[1]", "the cat").replace("[2]", "the dog") for q in told} == {
+        q.to_teacher for q in told
+    }
+    assert [len(q.areas) for q in told] == [1, 0]
+    lines = json.loads(jobs.teacher_answers(asker, named, bank, 0))
+    assert [line["question"] for line in lines] == [q.to_student for q in told] and all(line["text"] for line in lines)

@@ -26,6 +26,7 @@ from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.view import View
 from csteer.questions import Decision, Media, Presenter, Question, decide
 from csteer.vectors import VectorSet
+from csteer.weights import EditConfig
 
 REMEMBERED = 256  # pictures and questions that were prepared here, and may yet be passed to the model
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # users cast their inputs
@@ -150,7 +151,7 @@ class Steerer:
         steering, regions = self._steering.with_plan(decision.plan) if decision.plan else None, None
         if steering and known:
             layout = Layout(self.chat, known.view, prompt.tokens)
-            features = self._look(known.view).features if steering.config.region_tokens == "pooled" else torch.empty(0)
+            features = self._look(known.view).features if steering.region_tokens else torch.empty(0)
             regions = Regions(layout, features, self.chat.family.connector(self._model), self._look)
         return Branch(self.chat, prompt, steering, regions).extend(answer)
 
@@ -169,7 +170,8 @@ class Steerer:
         asked.check()
         decision, view = decide(self._vector_set, asked, asked.modality), self._presenter.view(asked)
         start, before_query = self.chat.start(view)
-        prompt = self.chat.prompt(before_query, self._presenter.query(asked))
+        edits = self._vector_set.weights.config if decision.plan else EditConfig()
+        prompt = self.chat.prompt(before_query, self._presenter.query(asked, edits))
         inputs = extended(start, prompt.tokens)
         self._remember(inputs, replace(self._known_as(asked, view), decision=decision, prompt=prompt))
         return inputs

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from csteer.errors import UserError
 from csteer.models.chat import Chat, Prompt
-from csteer.models.pointing import NO_AIM, NOWHERE, Aim, attention_on_regions
+from csteer.models.pointing import NO_AIM, NOWHERE, Aim
 from csteer.models.region_tokens import Regions
 from csteer.models.steering import Steering, Token
 from csteer.plan import Site
@@ -71,9 +71,12 @@ class Branch:
         self.found: list[Tensor] = []  # by layer, the question's attention on each region
         if steering and (steering.pointing or steering.region_tokens) and not regions:
             raise UserError("a `pointed` version needs to know where the regions are; give them with the question")
-        self._cursor = Cursor(regions.layout.labels if regions else ())
+        labels = regions.layout.labels if regions else ()
+        self._cursor = Cursor(labels)
         markers = set(prompt.markers) if steering else set()
         for position, token in enumerate(prompt.tokens):
+            if position == prompt.question.start:  # regions that are only listed before it are not cited
+                self._cursor = Cursor(labels)
             if position in markers:
                 self._add_marker(token)
             else:
@@ -83,6 +86,8 @@ class Branch:
         finds = steering and steering.pointing and steering.pointing.finds and self._cursor.latest == NOWHERE
         # The tokens whose attention finds a region, where the question cites none.
         self.question = [self.ends[position] for position in prompt.question] if finds else []
+        if steering and steering.region_tokens and not prompt.markers:  # then there are no tokens to find
+            self.question = []
 
     def extend(self, answer: Sequence[int]) -> "Branch":
         for token in answer:
@@ -100,10 +105,11 @@ class Branch:
         other._cursor, other.tokens, other.ends, other.pulled = copy(self._cursor), [], [], []
         return other
 
-    def find(self, weights: Iterable[Tensor]) -> None:
+    def find(self, weights: Iterable[Tensor], holds: Tensor) -> None:
         """Takes the next layer's attention weights of the question's tokens, in parts of [heads, tokens, keys]."""
-        assert self.steering and self.regions
-        on_regions = [attention_on_regions(part, self.regions.layout) for part in weights]
+        assert self.steering and self.steering.pointing and self.regions
+        layout, pointing = self.regions.layout, self.steering.pointing
+        on_regions = [pointing.attention_on_regions(part, layout, holds) for part in weights]
         self.found.append(torch.cat(on_regions).to(self.steering.tensors["gains"].device))
 
     def label_pull(self, vocabulary: int) -> Tensor:
@@ -129,15 +135,16 @@ class Branch:
         # A close-up is a look, which must not begin in the middle of a pass.
         self.regions.tokens(self.regions.layout.labels[place], self.steering.config)
         aim, (opening, closing) = self._cursor.step(""), map(self._chat.encode, self._chat.family.picture_tags)
-        self.tokens += [self._token(token, [], aim) for token in opening]
         inside = self._token(closing[0], ["region_tokens"], aim)._replace(steering=self.steering, regions=self.regions)
-        self.tokens += [inside._replace(holds=place, slot=slot) for slot in range(len(self.steering.region_tokens))]
-        self.tokens += [self._token(token, [], aim) for token in closing]
+        *grid, word = (inside._replace(holds=place, slot=slot) for slot in range(len(self.steering.region_tokens)))
+        self.tokens += [self._token(token, [], aim) for token in opening] + grid
+        self.tokens += [self._token(token, [], aim) for token in closing] + [word]
 
     def _token(self, token: int, sites: list[Site], aim: Aim) -> Token:
         if not self.steering:
             return Token(token)
         steered = tuple(site for site in sites if site in self.steering.sites)
-        if self.steering.pointing and aim != NO_AIM:
-            return Token(token, self.steering, (*steered, "attention"), self.regions, aim)
+        if aim != NO_AIM and (self.steering.pointing or self.steering.region_tokens):
+            pointed: tuple[Site, ...] = ("attention",) if self.steering.pointing else ()
+            return Token(token, self.steering, steered + pointed, self.regions, aim)
         return Token(token, self.steering, steered) if steered else Token(token)

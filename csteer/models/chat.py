@@ -92,7 +92,8 @@ class Chat:
         tokens, offsets = self._encode(text + last_text)
         spans = [(len(before) + start, len(before) + end) for start, end in query.markers]
         markers = tuple(len(turns) + at for at in tokens_in_spans(offsets, spans))
-        first, stop = sum(end <= len(before) for _, end in offsets), sum(start < len(text) for start, _ in offsets)
+        first = sum(end <= len(before) + query.start for _, end in offsets)
+        stop = sum(start < len(text) for start, _ in offsets)
         return Prompt((*turns, *tokens, *last_tokens), markers, range(len(turns) + first, len(turns) + stop))
 
     def _through_last_special(self, text: str) -> tuple[list[int], str]:

@@ -21,7 +21,7 @@ from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.models.fast import Fast
 from csteer.models.layout import Layout
 from csteer.models.loading import load_chat, load_config, load_weights
-from csteer.models.proof import proven_runner
+from csteer.models.proof import proven_backend
 from csteer.models.query import ChoiceStyle
 from csteer.models.region_tokens import Regions
 from csteer.models.rows import Meanwhile, Prefix, Row, Tokens, on_device
@@ -59,8 +59,8 @@ class Engine:
         self.choice_style: ChoiceStyle = settings.choices or self.family.choices
         self.stops = chat.stops(model.generation_config.eos_token_id)
         self.context = context_of(model.config.get_text_config())
-        self.runner, self.description = proven_runner(model, chat, settings)
-        self.is_fast = isinstance(self.runner, Fast)
+        self.backend, self.description = proven_backend(model, chat, settings)
+        self.is_fast = isinstance(self.backend, Fast)
         on_cpu = model.device.type == "cpu"
         self.token_budget = 384 if on_cpu else 4096
         # A GPU looks again faster than a disk can be read, and a model's own cache has no form on disk.
@@ -95,14 +95,13 @@ class Engine:
         check_tokens(self.context, len(view.pictures) * self.family.least_tokens)  # before their pixels are made
         inputs, before_query = self.chat.start(view)
         check_tokens(self.context, inputs["input_ids"].shape[1])
-        return self.within_memory(lambda _: self.runner.look(on_device(inputs, self.model), before_query), budget=1)
+        return self.within_memory(lambda _: self.backend.look(on_device(inputs, self.model), before_query), budget=1)
 
     @torch.no_grad()
     def region_features(self, view: View) -> Tensor:
         """The mean of the tower's features over each region, in the order of their labels: [regions, width]."""
-        prefix = self.prefill(view)
-        layout = self._regions(view, prefix).layout
-        return torch.stack([layout.pooled(prefix.features, layout.areas(label), 1)[0, 0] for label in layout.labels])
+        regions = self._regions(view)
+        return torch.stack([regions.feature(label) for label in regions.layout.labels])
 
     def check_fits(self, row: Row, answer_tokens: int = 0) -> None:
         prompt = self.chat.prompt(row.prefix.before_query, row.query)
@@ -123,7 +122,7 @@ class Engine:
         forced = list(map(self.chat.answer, answers))
         for row, tokens in zip(rows, forced, strict=True):
             self.check_fits(row, len(tokens))
-        return self.within_memory(lambda budget: self.runner.capture(rows, forced, position, budget)).cpu()
+        return self.within_memory(lambda budget: self.backend.capture(rows, forced, position, budget)).cpu()
 
     def score(
         self,
@@ -141,7 +140,7 @@ class Engine:
             ending = tuple(self.stops[:1]) if ends else ()
             forced.append([self.chat.answer(text) + ending for text in texts])
             self.check_fits(row, max(map(len, forced[-1])))
-        return self.within_memory(lambda budget: self.runner.score(rows, forced, budget, meanwhile)) if rows else []
+        return self.within_memory(lambda budget: self.backend.score(rows, forced, budget, meanwhile)) if rows else []
 
     def decode(
         self, rows: Sequence[Row], max_tokens: int, temperature: float = 0.0, watch: Watch | None = None
@@ -159,7 +158,7 @@ class Engine:
                 said[index] += () if token in self.stops else (token,)
                 return watch is None or watch(index, said[index], token in self.stops)
 
-            return self.runner.decode(rows, max_tokens, self.stops, go_on, budget)
+            return self.backend.decode(rows, max_tokens, self.stops, go_on, budget)
 
         answers = []
         for row, new in zip(rows, self.within_memory(work), strict=True):

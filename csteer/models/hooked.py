@@ -86,7 +86,8 @@ class Hooks:
                 terms = edits.terms(layer, slice(None), query)
                 if (asked := branch.question) and self._first == 0:
                     del branch.found[layer:]  # without a cache, the prompt passes again for each token
-                    branch.find([attention_weights(query[own][:, :, asked], key[own], mask[number, 0, asked], scale)])
+                    weights = attention_weights(query[own][:, :, asked], key[own], mask[number, 0, asked], scale)
+                    branch.find([weights], holdings(branch.tokens))
             attended.append(grouped_attention(query[own], key[own], value[own], mask[own], scale, terms))
         return torch.cat(attended)
 

@@ -5,6 +5,7 @@
 - `blend`: the gain times the target's mean value is added to the head's output; for a region, less the picture's mean.
   This reaches heads that would hardly look at the picture, and it takes away what all regions have in common.
 - `find`: each head's say in which `token` of a question names a thing, and in which `region` that thing is.
+  With region `tokens` one say is enough, since the whole question's attention on them tells the region.
 """
 
 from collections.abc import Sequence
@@ -38,10 +39,18 @@ class Pointing:
     def __init__(self, gains: Tensor, slots: Sequence[str]) -> None:
         self._gains = dict(zip(slots, gains.unbind(1), strict=True))
         self.blends = any(slot.startswith("blend") for slot in slots)
-        self.finds = "find region" in slots
+        self.finds = any(slot.startswith("find") for slot in slots)
         absent = gains.new_zeros(len(gains), gains.shape[2])
         by_way = [[self._gains.get(f"{way} {target}", absent) for target in TARGETS] for way in ("bias", "blend")]
         self.by_target = torch.stack([torch.stack(way, 1) for way in by_way], 1)  # [layers, way, target, heads]
+
+    def attention_on_regions(self, weights: Tensor, layout: Layout, holds: Tensor) -> Tensor:
+        """From attention weights [heads, tokens, keys] to [tokens, heads, labels]."""
+        if "find tokens" in self._gains:
+            spread, weights = holds == torch.arange(len(layout.labels))[:, None], weights.detach()
+        else:
+            spread = layout.shares / layout.shares.sum(1, keepdim=True).clamp(min=_FAINT)
+        return torch.einsum("htk,lk->thl", weights[:, :, : spread.shape[1]], spread.to(weights))
 
     def label_pull(self, attention: Tensor, first_tokens: Sequence[int], vocabulary: int) -> Tensor:
         """What is added to the logits after an opening bracket, where the question cited no region: [vocabulary].
@@ -49,10 +58,15 @@ class Pointing:
         `attention` is [layers, question tokens, heads, labels]. The least likely region's label gets 0, and the others
         more. The pull is on a label's first token, so labels that start alike share their best.
         """
-        logs = (attention + _FAINT).log()
-        naming = torch.einsum("lh,lth->t", self._gains["find token"], logs.mean(-1)).softmax(0)
-        evidence = torch.einsum("t,lh,lthr->r", naming, self._gains["find region"], logs)
-        starts = torch.tensor(first_tokens, device=evidence.device)
+        starts = torch.tensor(first_tokens, device=attention.device)
+        if "find tokens" in self._gains:
+            in_all, is_listed = attention.sum(1), attention.amax((0, 1, 2)) > 0
+            evidence = torch.einsum("lh,lhr->r", self._gains["find tokens"], (in_all[..., is_listed] + _FAINT).log())
+            starts = starts[is_listed]
+        else:
+            logs = (attention + _FAINT).log()
+            naming = torch.einsum("lh,lth->t", self._gains["find token"], logs.mean(-1)).softmax(0)
+            evidence = torch.einsum("t,lh,lthr->r", naming, self._gains["find region"], logs)
         return evidence.new_zeros(vocabulary).scatter_reduce(
             0, starts, evidence - evidence.min(), "amax", include_self=False
         )
@@ -74,9 +88,3 @@ def targets_of(aim: Aim, layout: Layout, holds: Tensor) -> Tensor:
     on_tokens = torch.stack([holds == cited, (holds != cited) & (holds != NOWHERE)]).float()
     on_tokens = torch.stack([on_tokens, torch.zeros_like(on_tokens)])
     return torch.cat([F.pad(on_picture, (0, len(holds) - len(picture))), on_tokens], dim=1)
-
-
-def attention_on_regions(weights: Tensor, layout: Layout) -> Tensor:
-    """From attention weights [heads, tokens, keys] to their mean over each region: [tokens, heads, labels]."""
-    spread = layout.shares / layout.shares.sum(1, keepdim=True).clamp(min=_FAINT)
-    return torch.einsum("htk,lk->thl", weights[:, :, : spread.shape[1]], spread.to(weights))

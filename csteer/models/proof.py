@@ -21,7 +21,7 @@ from csteer.models.families.family import Family
 from csteer.models.fast import Fast
 from csteer.models.plain import Plain, continued
 from csteer.models.query import Query
-from csteer.models.rows import Row, Runner, on_device
+from csteer.models.rows import Backend, Row, on_device
 from csteer.models.settings import ModelSettings
 from csteer.pictures.view import View
 
@@ -44,12 +44,12 @@ def why_not_fast(config: Any, family: Family, is_spread: bool) -> str | None:
     return None if family.has_fast_engine else f"the fast one does not know models of type {config.model_type}"
 
 
-def proven_runner(model: Any, chat: Chat, settings: ModelSettings) -> tuple[Runner, str]:
+def proven_backend(model: Any, chat: Chat, settings: ModelSettings) -> tuple[Backend, str]:
     """With words for which it is, and why. A pass is remembered, since it costs two looks."""
     is_spread = len(set(getattr(model, "hf_device_map", {}).values())) > 1
     why = why_not_fast(model.config, chat.family, is_spread)
     usual_attention = model.config.get_text_config()._attn_implementation
-    ways: dict[str, Callable[[], Runner]] = {
+    ways: dict[str, Callable[[], Backend]] = {
         "fast": partial(Fast, model, chat),
         "plain": partial(Plain, model, chat, shares=True),
         "plain, with a look for every row": partial(Plain, model, chat, shares=False),
@@ -64,11 +64,11 @@ def proven_runner(model: Any, chat: Chat, settings: ModelSettings) -> tuple[Runn
 
     trial = _Trial(model, chat, settings.id)
     for name, make in ways.items():
-        if not (fault := trial.fault_of(runner := make())):
+        if not (fault := trial.fault_of(backend := make())):
             with suppress(OSError):
                 if settings.revision and not trial.has_raised:
                     write_atomically(memo, json.dumps([name, why]).encode())
-            return runner, _in_words(name, why)
+            return backend, _in_words(name, why)
         why = f"the fast one {fault}" if name == "fast" else f"on a shared cache it {fault}"
         if name == "fast":
             model.set_attn_implementation({"text_config": usual_attention})
@@ -109,9 +109,9 @@ class _Trial:
         self._score = float(logits.log_softmax(-1)[range(kept), self._answer].mean())
 
     @torch.no_grad()
-    def fault_of(self, runner: Runner) -> str | None:
+    def fault_of(self, backend: Backend) -> str | None:
         try:
-            error = self._error_of(runner)
+            error = self._error_of(backend)
         except torch.OutOfMemoryError:
             raise
         except Exception as failure:  # whatever a model or a new transformers does, the next way may still work
@@ -120,12 +120,12 @@ class _Trial:
         allowed = FULL_PRECISION if self._model.dtype == torch.float32 else HALF_PRECISION
         return None if error <= allowed else f"is {error:.1%} off the model's own forward pass"
 
-    def _error_of(self, runner: Runner) -> float:
+    def _error_of(self, backend: Backend) -> float:
         """Scores the answer, and decodes it by dictation."""
         inputs, before = self._chat.start(self._view)
-        row = Row(runner.look(on_device(inputs, self._model), before), Query(QUESTION))
+        row = Row(backend.look(on_device(inputs, self._model), before), Query(QUESTION))
         heads: list[Tensor] = []
-        score = float(runner.score([row], [[self._answer]], _BUDGET, lambda: None)[0])
+        score = float(backend.score([row], [[self._answer]], _BUDGET, lambda: None)[0])
 
         def dictate(_: Any, __: Any, logits: Tensor) -> Tensor:
             token = self._answer[len(heads)]
@@ -133,7 +133,7 @@ class _Trial:
             return torch.zeros_like(logits).index_fill(-1, torch.tensor(token, device=logits.device), 1)
 
         with self._model.get_output_embeddings().register_forward_hook(dictate):
-            runner.decode([row], len(self._answer), (), lambda *_: True, _BUDGET)
+            backend.decode([row], len(self._answer), (), lambda *_: True, _BUDGET)
         # The median, because in half precision one token may go to another expert.
         by_token = (torch.stack(heads) - self._heads).std(-1) / self._heads.std(-1)
         return float(torch.tensor([by_token.median(), abs(score - self._score) / self._spread]).max())

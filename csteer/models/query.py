@@ -54,6 +54,12 @@ class Query:
     text: str
     markers: tuple[Span, ...] = ()  # the user's markers; an example in our instruction is not one
     earlier: str = ""  # the chat text of the turns between the last picture and this
+    start: int = 0  # of the question in the text, after any regions that are listed
+
+    def listing(self, labels: Sequence[str]) -> "Query":
+        """With those markers before it, so that their region tokens are there. It has none of its own."""
+        listed = "".join(f"[{label}]" for label in labels) + "\n"
+        return Query(listed + self.text, tuple(marker_spans(listed)), self.earlier, len(listed))
 
 
 def make_query(

@@ -43,6 +43,7 @@ class Regions:
     connector: Callable[[Tensor], Tensor] | None
     look: Callable[[View], "Regions"]  # at another picture
     _tokens: dict[tuple[str, EditConfig], Tensor] = field(default_factory=dict, init=False)
+    _features: dict[str, Tensor] = field(default_factory=dict, init=False)
 
     @torch.no_grad()
     def tokens(self, label: str, config: EditConfig) -> Tensor:
@@ -56,16 +57,27 @@ class Regions:
                 self._tokens[label, config] = self._pooled(areas, config.region_side)
         return self._tokens[label, config]
 
+    def feature(self, label: str) -> Tensor:
+        """The mean of the picture's features over the region: [width]."""
+        if label not in self._features:
+            self._features[label] = self.layout.pooled(self.features, self.layout.areas(label), 1)[0, 0]
+        return self._features[label]
+
     def place(self, label: str) -> Tensor:
         """The box's centre and size, each about zero for a usual box."""
         x0, y0, x1, y1 = np.mean([area.bounds for area in self.layout.areas(label)], axis=0).tolist()
-        return torch.tensor([x0 + x1 - 1, y0 + y1 - 1, x1 - x0 - 0.3, y1 - y0 - 0.3])
+        return torch.tensor([2 * (x0 + x1 - 1), 2 * (y0 + y1 - 1), 3 * (x1 - x0) - 1, 3 * (y1 - y0) - 1])
 
     def _pooled(self, areas: list[Area], side: int) -> Tensor:
         patches = self.features.shape[1]
         grid = self.layout.pooled(self.features, areas, side * patches).to(self.features)
         by_token = grid.reshape(side, patches, side, patches, -1).transpose(1, 2).reshape(side * side, -1)
         return self.connector(by_token) if self.connector else by_token
+
+
+def standardised(features: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
+    """As the map to a region's word takes them."""
+    return torch.nn.functional.normalize((features - tensors["region.mean"]) * tensors["region.scale"], dim=-1)
 
 
 def close_up_view(view: View, areas: list[Area]) -> View:
@@ -76,14 +88,24 @@ def close_up_view(view: View, areas: list[Area]) -> View:
 
 @dataclass(frozen=True, eq=False)
 class RegionTokens:
-    """The edit. `region.slots` is [tokens, hidden], and `region.place` [4, hidden]."""
+    """The edit. A region brings a grid of visual tokens, and then a word: a token that a fitted map makes of it."""
 
     tensors: Mapping[str, Tensor]
     config: EditConfig
 
     def __len__(self) -> int:
-        return self.config.region_side**2
+        return self.config.region_side**2 + 1
 
     def embeddings(self, regions: Regions, label: str) -> Tensor:
-        tokens = regions.tokens(label, self.config).to(self.tensors["region.slots"])
-        return tokens + self.tensors["region.slots"] + regions.place(label).to(tokens) @ self.tensors["region.place"]
+        """[tokens, hidden]"""
+        word_map = self.tensors["region.word"]  # [width + 1, hidden]; the last row is the offset
+        standard = standardised(regions.feature(label).to(word_map), self.tensors)
+        word = (
+            standard @ word_map[:-1] + word_map[-1] + regions.place(label).to(word_map) @ self.tensors["region.place"]
+        )
+        return torch.cat([regions.tokens(label, self.config).to(word), word[None]])
+
+    def relation(self, regions: Regions, latest: str, earlier: str) -> Tensor:
+        """What is added at the prompt's last token, for where one region lies from another: [layers, hidden]."""
+        vectors = self.tensors["vectors.relation"]  # [layers, 4, hidden]
+        return torch.tanh(2 * (regions.place(latest) - regions.place(earlier))).to(vectors) @ vectors

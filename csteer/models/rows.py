@@ -61,7 +61,7 @@ class Row:
         return Branch(chat, chat.prompt(self.prefix.before_query, self.query), self.steering, self.prefix.regions)
 
 
-class Runner(Protocol):
+class Backend(Protocol):
     """Does an Engine's arithmetic, in passes of about `budget` tokens."""
 
     def look(self, inputs: dict[str, Any], before_query: str) -> Prefix: ...

@@ -53,6 +53,13 @@ class Steering:
     def with_plan(self, plan: Plan) -> "Steering":
         return Steering(self.tensors, plan, self.config)
 
+    def additions_for_relation(self, regions: Regions, aim: Aim) -> list[Addition]:
+        """At the last token of a prompt that cites two regions."""
+        assert self.region_tokens
+        labels = regions.layout.labels
+        shifts = self.region_tokens.relation(regions, labels[aim.latest], labels[aim.earlier])
+        return [Addition(e.layer, e.strength * shifts[e.layer]) for e in self.plan if e.site == "last_prompt"]
+
     def _signature(self, sites: tuple[Site, ...]) -> Hashable:
         """Equal for Steerings that do the same at these sites."""
         return id(self.tensors), frozenset(enumerate(edit for edit in self.plan if edit.site in sites))
@@ -64,7 +71,7 @@ class Token(NamedTuple):
     id: int
     steering: Steering | None = None  # None where it does nothing
     sites: tuple[Site, ...] = ()
-    regions: Regions | None = None  # only where it points, or is a region token
+    regions: Regions | None = None  # only from the first marker on
     aim: Aim = NO_AIM
     holds: int = NOWHERE  # a region token's region, by its place among the labels
     slot: int = 0  # which of that region's tokens it is
@@ -85,14 +92,18 @@ class Pass:
 
     def __init__(self, tokens: Sequence[Token], holds: Sequence[Tensor]) -> None:
         self._tokens = tokens
+        self._additions: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         at_site, aims = defaultdict(list), defaultdict(list)
         for index, token in enumerate(tokens):
             for site in token.sites:
                 at_site[token.steering, site].append(index)
             if "attention" in token.sites:
                 aims[token.steering, token.regions, token.aim, holds[index]].append(index)
+            steering, compares = token.steering, "last_prompt" in token.sites and token.aim.earlier != NOWHERE
+            if compares and steering and steering.region_tokens and token.regions:
+                for layer, shift in steering.additions_for_relation(token.regions, token.aim):
+                    self._additions[layer].append((torch.tensor([index]), shift))
 
-        self._additions: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for (steering, site), indices in at_site.items():
             assert steering
             for layer, shift in steering.additions.get(site, ()):

@@ -84,7 +84,8 @@ class Tree:
         nodes, place_of = [self._nodes[i] for i in order], {index: place for place, index in enumerate(order)}
         like, shared, sees = self.prefix.keys, len(self.prefix.tokens), self.visibility(order)
         tokens = [node.token for node in nodes]
-        edits = Pass(tokens, [holdings(tokens, shared)] * len(tokens))
+        holds = holdings(tokens, shared)
+        edits = Pass(tokens, [holds] * len(tokens))
         start, stop = 0, sum(node.joins_after < 0 for node in nodes)
         hidden = decoder.embed_tokens(torch.tensor([token.id for token in tokens[:stop]], device=like.device))
         hidden = edits.embed(hidden)
@@ -106,11 +107,12 @@ class Tree:
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             key = torch.cat([self.prefix.keys[layer][None], key], dim=2)
             value = torch.cat([self.prefix.values[layer][None], value], dim=2)
+            keys, attended = torch.cat([torch.arange(shared), shared + torch.arange(start, stop)]), []
             for branch, question in self._finding:
                 rows = rows_of(question, layer - 1)
                 parts = [rows[first : first + QUERIES] for first in range(0, len(rows), QUERIES)]
-                branch.find(attention_weights(query[:, :, p], key, mask_of(p, start, stop), scale) for p in parts)
-            keys, attended = torch.cat([torch.arange(shared), shared + torch.arange(start, stop)]), []
+                weights = (attention_weights(query[:, :, p], key, mask_of(p, start, stop), scale) for p in parts)
+                branch.find(weights, holds[keys])
             for first in range(0, stop - start, QUERIES):
                 terms = edits.terms(layer, slice(start + first, min(stop, start + first + QUERIES)), query, keys)
                 arguments = query[:, :, first : first + QUERIES], key, value, mask_from(first, start, stop), scale

@@ -10,7 +10,7 @@ from csteer.items.markers import MARKER, labels_in
 from csteer.items.regions import Region, label_regions
 from csteer.pictures.masks import area_of
 from csteer.pictures.media import open_picture
-from csteer.pictures.view import MARGIN, crop
+from csteer.pictures.view import crop
 
 _MARKED_THING = re.compile(rf"(?:\bthe \w+ (?:marked|labell?ed|numbered|at) )?{MARKER.pattern}", re.IGNORECASE)
 
@@ -24,10 +24,10 @@ def lone_region(item: Item) -> Region | None:
     return regions[0] if can_be_cut and len(regions) == 1 else None
 
 
-def cut_out(item: Item, margin: float = MARGIN, square: bool = False) -> tuple[Image, Item]:
+def cut_out(item: Item) -> tuple[Image, Item]:
     """The picture, and the question with "this object" in place of the marker."""
     region, plain = lone_region(item), item.without_marks()
     assert region and plain
     picture = open_picture(plain.images[region.frame])
-    cut = crop(picture, area_of(region, 0, picture.size).bounds, margin, square)
+    cut = crop(picture, area_of(region, 0, picture.size).bounds)
     return cut, replace(plain, question=_MARKED_THING.sub("this object", item.question))

@@ -53,16 +53,20 @@ def overlaps(grid: tuple[float, float], cells: int, shape: tuple[float, float], 
     return lengths.clip(min=0) * cells / (grid[1] - grid[0])
 
 
-def close_up(view: View, area: Area, margin: float = MARGIN, square: bool = False) -> Image:
-    return crop(view.pictures[area.picture], area.bounds, margin, square)
+def close_up(view: View, area: Area) -> Image:
+    """A thin or tiny region gets more context, so that the model does not see it squashed or blurred beyond telling."""
+    picture = view.pictures[area.picture]
+    x0, y0, x1, y1 = (share * side for share, side in zip(area.bounds, picture.size * 2, strict=True))
+    least = max((x1 - x0) / 2, (y1 - y0) / 2, 40)
+    reach_x, reach_y = max(x1 - x0, least) / 2 / picture.width, max(y1 - y0, least) / 2 / picture.height
+    x, y = (x0 + x1) / 2 / picture.width, (y0 + y1) / 2 / picture.height
+    return crop(picture, (x - reach_x, y - reach_y, x + reach_x, y + reach_y))
 
 
-def crop(picture: Image, bounds: Fractions, margin: float = MARGIN, square: bool = False) -> Image:
-    """`square` widens the shorter side first, so that a model which squashes its input keeps the proportions."""
+def crop(picture: Image, bounds: Fractions) -> Image:
     x0, y0, x1, y1 = (share * side for share, side in zip(bounds, picture.size * 2, strict=True))
-    width, height = [max(x1 - x0, y1 - y0)] * 2 if square else (x1 - x0, y1 - y0)
-    left, right = _span((x0 + x1) / 2, width * (0.5 + margin), picture.width)
-    top, bottom = _span((y0 + y1) / 2, height * (0.5 + margin), picture.height)
+    left, right = _span((x0 + x1) / 2, (x1 - x0) * (0.5 + MARGIN), picture.width)
+    top, bottom = _span((y0 + y1) / 2, (y1 - y0) * (0.5 + MARGIN), picture.height)
     return picture.crop((left, top, right, bottom))
 
 

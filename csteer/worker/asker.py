@@ -44,7 +44,7 @@ class Asker:
         keys = [(view_key(item), edits.region_tokens) for item, edits in shown]
         distinct = dict(zip(keys, shown, strict=True))
         prefixes = dict(zip(distinct, map(self.engine.prefill, self._views(list(distinct.values()))), strict=True))
-        queries = map(self.presenter.query, questions, reminders or [""] * len(items))
+        queries = map(self.presenter.query, questions, [edits for _, edits in shown], reminders or [""] * len(items))
         return [Row(prefixes[key], query, how) for key, query, how in zip(keys, queries, applied, strict=True)]
 
     def _views(self, shown: Sequence[tuple[Item, EditConfig]]) -> Iterator[View]:

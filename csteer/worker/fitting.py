@@ -19,10 +19,6 @@ from csteer.plan import Plan, plan_for_kind
 from csteer.worker.asker import Asker
 
 EXAMPLES_A_PASS = 32  # bounds the activations that a backward pass keeps
-GAIN_STEPS = {"bias": 12.0, "blend": 1.5}  # how far a gain moves, in learning rates
-# Shared among all heads, whose says add up. With larger steps the choice of token locks onto the first that helps at
-# all, such as the question mark, and no gradient is left to move it to the name.
-FIND_STEPS = {"find token": 20.0, "find region": 270.0}
 
 
 @dataclass
@@ -39,7 +35,7 @@ class Learner(Protocol):
     """What is fitted."""
 
     parameters: dict[str, Tensor]
-    constants: dict[str, Tensor]  # what else its checkpoint keeps
+    constants: dict[str, Any]  # what else its checkpoint keeps
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         """For Items on one picture, with gradients for the parameters."""
@@ -49,11 +45,11 @@ class Learner(Protocol):
 
 
 class SteeringLearner:
-    """Each tensor is a parameter times its unit, so that one learning rate suits them all."""
+    """A tensor is its start plus a parameter times its unit, so that one learning rate suits them all."""
 
-    def __init__(self, asker: Asker, fit: Fit, plan: Plan, units: dict[str, Tensor]) -> None:
-        self._asker, self._fit, self._plan, self.constants = asker, fit, plan, units
-        self.parameters = {name: torch.zeros_like(unit, requires_grad=True) for name, unit in units.items()}
+    def __init__(self, asker: Asker, fit: Fit, plan: Plan, constants: dict[str, Any]) -> None:
+        self._asker, self._fit, self._plan, self.constants = asker, fit, plan, constants
+        self.parameters = {name: torch.zeros_like(constants["starts"][name], requires_grad=True) for name in fit.steps}
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         tensors, kinds = self.tensors(), {item.kind for item in items}
@@ -61,30 +57,8 @@ class SteeringLearner:
         return self._asker.rows(items, [by_kind[item.kind] for item in items])
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: self.parameters[name] * unit for name, unit in self.constants.items()}
-
-
-def units_of(asker: Asker, fit: Fit, pairs: Sequence[Pair]) -> dict[str, Tensor]:
-    """Each tensor in its full shape, filled with how far it moves in a step of one learning rate."""
-    engine, items = asker.engine, [pair.positive for pair in pairs]
-    states = engine.capture(asker.rows(items), [_said(asker, item) for item in items])
-    _, layers, hidden = states.shape
-    units = {"vectors": states.square().mean(dim=(0, 2)).sqrt()[:, None].expand(layers, hidden)}  # it grows with depth
-    if fit.edits.slots:
-        heads = engine.model.config.get_text_config().num_attention_heads
-        by_slot = [
-            FIND_STEPS[slot] / (layers * heads) if slot in FIND_STEPS else GAIN_STEPS[slot.split()[0]]
-            for slot in fit.edits.slots
-        ]
-        units["gains"] = torch.tensor(by_slot)[:, None].expand(layers, -1, heads)
-    if fit.edits.region_side:
-        regions = engine.prefill(asker.view(items[0], fit.edits)).regions
-        assert regions
-        size = regions.tokens(regions.layout.labels[0], fit.edits).float().square().mean().sqrt().cpu()
-        units["region.slots"] = size.expand(fit.edits.region_side**2, hidden)
-        units["region.place"] = size.expand(4, hidden)
-    # A site's own vectors move as `vectors` do.
-    return {name: step * units.get(name, units["vectors"]).to(engine.model.device) for name, step in fit.steps.items()}
+        starts, units = self.constants["starts"], self.constants["units"]
+        return starts | {name: starts[name] + moved * units[name] for name, moved in self.parameters.items()}
 
 
 class Fitting:
@@ -95,7 +69,7 @@ class Fitting:
         self._adam = torch.optim.Adam(learner.parameters.values(), lr=recipe.rate)
         falling = 0.9 / recipe.falls_over if recipe.falls_over else 0
         self._schedule = torch.optim.lr_scheduler.LambdaLR(self._adam, lambda step: 1 - falling * step)
-        if saved:
+        if "adam" in saved:
             set_parameters(learner, saved)
             self._adam.load_state_dict(saved["adam"])
             self._schedule.load_state_dict(saved["schedule"])
@@ -159,7 +133,7 @@ def _examples(asker: Asker, pairs: Sequence[Pair]) -> list[list[Example]]:
         item = pair.positive
         on_picture = by_picture[view_key(item)]
         if (key := (item.id, item.answer)) not in on_picture:
-            right = _said(asker, item)
+            right = said(asker, item)
             wrong = [answer for answer in asker.presenter.answers(item.choices) if answer != right]
             on_picture[key] = Example(item, [right, *wrong], pair.weight, not pair.cut_off)
         if pair.negative.answer:
@@ -167,5 +141,5 @@ def _examples(asker: Asker, pairs: Sequence[Pair]) -> list[list[Example]]:
     return [list(examples.values()) for examples in by_picture.values()]
 
 
-def _said(asker: Asker, item: Item) -> str:
+def said(asker: Asker, item: Item) -> str:
     return asker.presenter.answers(item.choices)[item.choices.index(item.answer)] if item.choices else item.answer

@@ -1,5 +1,6 @@
 """The work of one shard. A job takes Items and plain values and returns bytes, so it can run on any worker."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import safetensors.numpy
 import torch
 from transformers import AutoImageProcessor, AutoModel
 
-from csteer.designs import Pair, Pairing, Recipe, as_open
+from csteer.designs import Fit, Pairing, Recipe, as_open
 from csteer.errors import UserError
 from csteer.files import digest
 from csteer.items.item import Item
@@ -27,10 +28,12 @@ from csteer.pictures.crop import cut_out
 from csteer.pictures.render import view_key
 from csteer.plan import Plan
 from csteer.questions import Question
+from csteer.teacher import TEACHER_TOKENS, known_names, teacher_questions
 from csteer.verdict.arms import Arm
 from csteer.weights import EditConfig, Weights
 from csteer.worker.asker import Asker
-from csteer.worker.fitting import Fitting, Learner, SteeringLearner, read_checkpoint, set_parameters, units_of
+from csteer.worker.fitting import Fitting, Learner, SteeringLearner, read_checkpoint, set_parameters
+from csteer.worker.starts import starts_and_units
 
 
 def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float, max_tokens: int, seed: int) -> bytes:
@@ -43,20 +46,17 @@ def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float
     )
 
 
-def teacher_answers(
-    asker: Asker, items: Sequence[Item], asked: Mapping[str, Mapping[str, Sequence[str]]], max_tokens: int
-) -> bytes:
-    """`asked` has, by Item id and then by label, the questions to put to a close-up of that region."""
+def teacher_answers(asker: Asker, items: Sequence[Item], bank: str, seed: int) -> bytes:
+    """What the model says of close-ups. Each answer is filed under the first Item on its picture."""
     rows, lines = [], []
-    for item in items:
-        view = asker.view(item, EditConfig(region_tokens="close-up"))
-        for label, questions in asked[item.id].items():
-            if areas := [area for area in view.areas if area.label == label]:
-                prefix = asker.engine.prefill(close_up_view(view, areas))
-                for number, question in enumerate(questions):
-                    rows.append(Row(prefix, Query(question.replace(f"[{label}]", "this object"))))
-                    lines.append({"id": f"{item.id}/{label}/{number}", "item": item.id, "question": question})
-    said = zip(lines, asker.engine.decode(rows, max_tokens), strict=True)
+    for _, group in groupby(items, view_key):
+        first, *_ = on_picture = list(group)
+        view = asker.view(first, EditConfig(region_tokens="close-up"))
+        for number, asked in enumerate(teacher_questions(on_picture, view.areas, bank, seed)):
+            shown = close_up_view(view, asked.areas) if asked.areas else view
+            rows.append(Row(asker.engine.prefill(shown), Query(asked.to_teacher)))
+            lines.append({"id": f"{first.id}/teacher/{number}", "item": first.id, "question": asked.to_student})
+    said = zip(lines, asker.engine.decode(rows, TEACHER_TOKENS), strict=True)
     return _json(line | {"text": each.text, "cut_off": each.cut_off} for line, each in said if each.text)
 
 
@@ -65,6 +65,25 @@ def difference_sum(asker: Asker, items: Sequence[Item], pairing: Pairing, positi
     sides = [side for pair in pairing.pairs(items) for side in (pair.positive, pair.negative)]
     states = asker.engine.capture(asker.rows(sides), [side.answer for side in sides], position)
     return _arrays(asker, {"sum": (states[0::2] - states[1::2]).sum(0).numpy()})
+
+
+def named_features(asker: Asker, items: Sequence[Item]) -> bytes:
+    features, names = [], []
+    for _, group in groupby(items, view_key):
+        on_picture = list(group)
+        view, known = asker.view(on_picture[0], EditConfig(region_tokens="pooled")), known_names(on_picture)
+        features.append(asker.engine.region_features(view).cpu())
+        names += [known.get(label, "") for label in dict.fromkeys(area.label for area in view.areas)]
+    return _arrays(asker, {"features": torch.cat(features).numpy(), "names": np.frombuffer(_json(names), np.uint8)})
+
+
+def fit_start(
+    asker: Asker, items: Sequence[Item], pairing: Pairing, fit: Fit, features: np.ndarray, names: Sequence[str]
+) -> bytes:
+    """The first checkpoint. `features` has a row for each region of the sample, and `names` its class or nothing."""
+    positives = [pair.positive for pair in pairing.pairs(items)]
+    torch.save({"constants": starts_and_units(asker, fit, positives, features, names)}, saved := io.BytesIO())
+    return saved.getvalue()
 
 
 def fit_round(
@@ -77,16 +96,15 @@ def fit_round(
 ) -> bytes:
     """A step for each batch of Item ids. Gives the tensors so far, and the next round's `checkpoint`."""
     by_id = {item.id: item for item in items}
-    steps = [pairing.pairs([by_id[name] for name in batch]) for batch in batches]
-    with _resumed(asker, recipe, checkpoint, steps[0]) as (learner, fitting):
-        for pairs in steps:
-            fitting.step(pairs)
+    with _resumed(asker, recipe, checkpoint) as (learner, fitting):
+        for batch in batches:
+            fitting.step(pairing.pairs([by_id[name] for name in batch]))
         tensors = {name: tensor.detach().cpu().numpy() for name, tensor in learner.tensors().items()}
         return _arrays(asker, tensors | {"checkpoint": np.frombuffer(fitting.checkpoint(), np.uint8)})
 
 
 def fit_loss(asker: Asker, items: Sequence[Item], pairing: Pairing, recipe: Recipe, checkpoint: np.ndarray) -> bytes:
-    with _resumed(asker, recipe, checkpoint, ()) as (_, fitting):
+    with _resumed(asker, recipe, checkpoint) as (_, fitting):
         return json.dumps(fitting.loss(pairing.pairs(items))).encode()
 
 
@@ -172,14 +190,10 @@ def attention_maps(asker: Asker, items: Sequence[Item], weights: Weights, plan: 
 
 
 @contextmanager
-def _resumed(
-    asker: Asker, recipe: Recipe, checkpoint: np.ndarray, first: Sequence[Pair]
-) -> Iterator[tuple[Learner, Fitting]]:
-    """With an empty checkpoint the fit begins, and measures its units on the `first` Pairs."""
+def _resumed(asker: Asker, recipe: Recipe, checkpoint: np.ndarray) -> Iterator[tuple[Learner, Fitting]]:
     saved = read_checkpoint(checkpoint.tobytes(), asker.engine.model.device)
     if recipe.fit:
-        units = saved["constants"] if saved else units_of(asker, recipe.fit, first)
-        learner = SteeringLearner(asker, recipe.fit, recipe.plan, units)
+        learner = SteeringLearner(asker, recipe.fit, recipe.plan, saved["constants"])
         yield learner, Fitting(asker, learner, recipe, saved)
     else:
         from csteer.worker.lora import adapted

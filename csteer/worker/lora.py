@@ -32,7 +32,7 @@ ADAPTED = "q_proj|v_proj|down_proj"
 
 class LoraLearner:
     def __init__(self, asker: Asker, wrapped: Any, config: LoraConfig) -> None:
-        self._asker, self._config, self.constants = asker, config, dict[str, Tensor]()
+        self._asker, self._config, self.constants = asker, config, dict[str, Any]()
         self.parameters = {name.replace(".default", ""): w for name, w in wrapped.named_parameters() if w.requires_grad}
 
     def rows(self, items: Sequence[Item]) -> list[Row]:

@@ -8,17 +8,17 @@ sample:
   dataset: voc
   path: .
   size: auto  # 192 pictures, or half of a smaller dataset
-  questions: [name, name-open, which, which-open, left, left-reversed, same]
+  questions: [name, name-open, name-all, is-a, which, left, left-reversed, same]
 rollout: {count: 8, temperature: 1.0}
 judge: {kind: offline}
 filter: {max_score: 0.6}
 rewrite: {}
-vectorize: {design: pointed}
+vectorize: {design: pointed, region_tokens: pooled}
 evaluate:
   dataset: voc
   path: .
-  size: 2300
-  questions: [name, name-open, which, which-open, left, left-reversed, same]
-  strengths: [1, 1.5]
-  max_tokens: 24
+  size: 2800
+  questions: [name, name-open, name-all, is-a, which, left, left-reversed, same]
+  strengths: [1]
+  max_tokens: 16
   rivals: []  # crop and lora; together they cost more than the rest of a build

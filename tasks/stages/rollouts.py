@@ -12,7 +12,6 @@ from csteer.judge import Case
 from csteer.tasks.build import Build
 from csteer.tasks.shards import JOBS, in_shards
 from csteer.tasks.stage import MODEL, Counts, Inputs, Need, Stage, needs_items, needs_judge, needs_setting
-from csteer.teacher import TEACHER_TOKENS, teacher_questions
 
 
 def sample(build: Build, _: Inputs, output: Path) -> Counts:
@@ -30,11 +29,8 @@ SAMPLE = Stage("sample", "questions", (), (needs_items("sample"), _KIND), sample
 def rollout(build: Build, inputs: Inputs, output: Path) -> Counts:
     sampled, how, seed = read_items(inputs["sample"]), build.config.rollout, build.config.seed
     if build.design.has_teacher:
-        asked = teacher_questions(sampled, build.prompts["teacher"], seed)
-        jobs = [
-            build.job(JOBS.teacher_answers, shard, asked={i.id: asked[i.id] for i in shard}, max_tokens=TEACHER_TOKENS)
-            for shard in in_shards([item for item in sampled if item.id in asked])
-        ]
+        shards = in_shards([item for item in sampled if item.regions])
+        jobs = [build.job(JOBS.teacher_answers, shard, bank=build.prompts["teacher"], seed=seed) for shard in shards]
     else:
         jobs = [
             build.job(

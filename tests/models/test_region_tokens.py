@@ -25,16 +25,22 @@ QUESTIONS = ["Is [2] red?", "Is [12] between [3], or [2]?"]
 
 
 def steering(engine, source):
-    fit = design_named("pointed", source).fit
-    return Steering.of(
-        random_weights(fit, np.random.default_rng(0)), edits_at(fit.sites, [0, 2], 1.0), engine.model.device
-    )
+    fit, width = design_named("pointed", source).fit, 32 if engine.family.connector(engine.model) else 64
+    weights = random_weights(fit, np.random.default_rng(0), width)
+    return Steering.of(weights, edits_at(fit.sites, [0, 2], 1.0), engine.model.device)
 
 
 def expected_logits(engine, view, row, answer):
-    regions, edit = row.prefix.regions, row.steering.region_tokens
-    embeddings = {label: edit.embeddings(regions, label) for label in regions.layout.labels}
-    return logits_with_region_tokens(engine, view, row.query.text, answer, row.steering, embeddings).float()
+    return logits_with_region_tokens(engine, view, row.query, answer, row.steering, row.prefix.regions).float()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_region_that_a_question_names_is_found_as_in_the_plain_way(tiny_engine, family):
+    engine = tiny_engine(family)
+    view, choices = shown(engine, [picture(1)], REGIONS[:3], draw=False), ["[12]", "[2]"]
+    row = Row(engine.prefill(view), query("Which is the cat?").listing(["12", "2"]), steering(engine, "pooled"))
+    for answer, score in zip(map(engine.chat.answer, choices), engine.score([row], [choices])[0], strict=True):
+        close(score, expected_logits(engine, view, row, answer[:-1]).log_softmax(-1)[range(len(answer)), answer].mean())
 
 
 @pytest.mark.parametrize(("source", "fps"), [("pooled", None), ("pooled", 2.0), ("close-up", None)])

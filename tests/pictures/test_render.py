@@ -141,11 +141,10 @@ def test_a_region_just_past_the_edge_is_clipped():
     assert [area.bounds for area in undrawn(regions).areas] == [(0.5, 0, 1, 0.5)] * 2
 
 
-def test_a_close_up_has_the_margin_asked_for_within_the_picture():
-    view = undrawn([Box(80, 40, 120, 60), Box(0, 0, 40, 20)])
-    middle, corner = view.areas
-    assert [close_up(view, middle, margin).size for margin in (0, 1)] == [(40, 20), (120, 60)]
-    assert (close_up(view, middle, 0, square=True).size, close_up(view, corner, 1).size) == ((40, 40), (80, 40))
+def test_a_close_up_has_a_margin_within_the_picture_and_more_for_a_thin_or_tiny_region():
+    view = undrawn([Box(70, 25, 130, 75), Box(0, 0, 50, 50), Box(50, 48, 150, 52), Box(98, 48, 102, 52)])
+    sizes = [close_up(view, area).size for area in view.areas]
+    assert sizes == [pytest.approx(size, abs=1) for size in [(72, 60), (55, 55), (120, 60), (48, 48)]]
 
 
 def test_numpy_numbers_are_plain_numbers():
