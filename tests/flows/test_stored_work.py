@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -74,13 +73,17 @@ def test_only_the_call_that_failed_is_made_again(new_workspace, stage, design):
     def finish(until):
         return run_stages(workspace, until=until)[until]
 
+    def fail_the_second_case(request):
+        place = cases.setdefault((request.block("question"), request.block("answer")), len(cases))
+        return error(500, "oops") if place == 1 else default_reply(request)
+
+    cases = {}
     with JudgeServer() as server:
         small = {"sample": {"size": 1}, "rollout": {"count": 24}, "evaluate": {"questions": "open", "size": 8}}
         workspace = new_workspace(judge=judged_by(server, concurrency=1), vectorize={"design": design}, **small)
         finish(list(STAGES)[list(STAGES).index(stage) - 1])
-        calls = count()
-        server.reply = lambda request: default_reply(request) if next(calls) != 1 else error(500, "oops")
-        first, server.requests = finish(stage), []
+        server.reply = fail_the_second_case
+        first, server.reply, server.requests = finish(stage), default_reply, []
         second = finish(stage)
         assert first.counts.failed and not second.counts.failed and len(server.requests) == 1
         assert first.key != second.key and finish(stage).cached

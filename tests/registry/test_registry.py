@@ -48,7 +48,7 @@ def test_evaluate_repeats_the_verdict_and_changes_nothing(built, tmp_path, tiny_
             again[key] == built.first["verdict"][key] for key in ("n", "steered", "interval", "controls", "plan")
         )
     assert len(workspace.versions()) == len(workspace.runs()) == 1
-    assert "--tune" in workspace.error("evaluate", "data", *sets("evaluate.questions=open"))
+    assert "--tune" in workspace.run("evaluate", "data", *sets("evaluate.questions=open", "evaluate.size=4"))
     assert "another model" in workspace.error("evaluate", "data", *sets(f"model.id={tiny_model(seed=1)}"))
     assert "keeps its marks" in workspace.error("evaluate", "data", "--tune", *sets("marks.scale=2"))
     assert "does not exist" in workspace.error("evaluate", "models:/demo@champion")
