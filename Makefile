@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PYTEST := "$(BIN)/pytest" -q --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-system test-all test-lowest lint bench
+.PHONY: install demo test test-system test-all test-lowest test-gpu lint bench
 
 install: .venv/.installed
 
@@ -36,6 +36,12 @@ test-lowest: .venv/.installed-dev
 		$$("$(BIN)/python" .ci/lowest.py transformers huggingface-hub tokenizers safetensors accelerate)
 	PYTHONPATH=.venv/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$(BIN)/pytest" -q -m "not system" tests/models
 
+# Each model is built from its config, with random weights. Name folders of configs to run it offline.
+GPU_MODELS ?= Qwen/Qwen3-VL-8B-Instruct OpenGVLab/InternVL3_5-8B-HF
+test-gpu: .venv/.installed-dev
+	$(PYTEST) tests/models tests/hooks tests/test_designs.py tests/flows/test_pointed.py
+	for model in $(GPU_MODELS); do "$(BIN)/python" -m benchmarks --model $$model --random-weights --repeats 1 --batched-only || exit; done
+
 lint: .venv/.installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
@@ -43,7 +49,9 @@ lint: .venv/.installed-dev
 	"$(BIN)/lint-imports"
 
 # steering-vectors asks for transformers 4, but the part that is timed runs on 5.
+# With VECTORS and a COCO file as LABELS, it also names boxes beside the peers.
 bench: .venv/.installed
-	"$(BIN)/pip" install --quiet --no-deps steering-vectors==0.12.2
+	"$(BIN)/pip" install --quiet --no-deps steering-vectors==0.12.2 openvino==2026.5.1
 	"$(BIN)/python" -m benchmarks
 	"$(BIN)/python" -m benchmarks.looks
+	$(if $(VECTORS),"$(BIN)/python" -m benchmarks.peers "$(VECTORS)" "$(LABELS)")

@@ -1,4 +1,4 @@
-"""`make demo`: builds `rewrite` and `fitted` vectors, compares them, and asks a question. All state stays here."""
+"""`make demo`: builds `rewrite` and `pointed` vectors, compares them, and asks a question. All state stays here."""
 
 import os
 import re
@@ -46,13 +46,15 @@ def first_fixed(folder: Path) -> Item:
 
 def main() -> None:
     rewrite, _ = build()
-    fitted, evaluation = build("--set", "vectorize.design=fitted")
-    csteer("vectors", "compare", rewrite, fitted)
+    pointed, evaluation = build(
+        "--set", "vectorize={design: pointed, region_tokens: pooled}", "--set", "evaluate.strengths=[1]"
+    )
+    csteer("vectors", "compare", rewrite, pointed)
     item = first_fixed(evaluation)
     print("\nThe next question was picked from the test because steering fixes it. The verdict above is the measure.")
     points = [part for at in item.regions if isinstance(at, Point) for part in ("--point", f"{at.x},{at.y}")]
     choices = [part for choice in item.choices for part in ("--choice", choice)]
-    csteer("ask", str(item.images[0]), item.question, *points, *choices, "--vectors", fitted, "--compare")
+    csteer("ask", str(item.images[0]), item.question, *points, *choices, "--vectors", pointed, "--compare")
     print(f"The right answer is {item.answer}.")
     print("\nNext: `source .venv/bin/activate`, run that command on your own picture, or follow docs/tutorial.md.")
 

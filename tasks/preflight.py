@@ -168,7 +168,8 @@ def estimate(build: Build, outlook: dict[str, Any]) -> dict[str, Any]:
         "device": "Ray's workers" if config.workers.ray else device_in_words(build.setup.model),
         "engine": f"plain, because {costs.plain_because}" if costs.plain_because else "fast",
         "tokens_a_picture": costs.tokens_a_picture,
-        "memory_bytes": costs.memory_bytes,
+        "memory_bytes": costs.memory_bytes + costs.fit_bytes * bool(build.design.fit),
+        "device_bytes": costs.device_bytes,
         "seconds": seconds,
     }
 

@@ -133,7 +133,7 @@ def test_a_pointed_fit_learns_what_only_the_regions_can_tell(asker, tmp_path, re
 
     recipe = recipe_of("pointed", region_tokens, steps=12)
     tensors, _ = fitted(asker, items([10, 170]), Pairing("pointed", {}, 0, region_tokens), recipe, 12)
-    weights, unseen = Weights({name: tensors[name] for name in recipe.fit.steps}, recipe.fit.edits), items([60, 110])
+    weights, unseen = Weights(tensors, recipe.fit.edits), items([60, 110])
     rows = asker.rows(unseen, [Steering.of(weights, recipe.plan, asker.engine.model.device)] * 4)
     assert [int(score.argmax()) for score in asker.engine.score(rows, [("Red", "Blue")] * 4)] == [0, 1, 0, 1]
 
@@ -178,3 +178,17 @@ def test_the_teacher_is_shown_a_close_up_and_told_a_class_only_where_one_is_know
     assert [len(q.areas) for q in told] == [1, 0]
     lines = json.loads(jobs.teacher_answers(asker, named, bank, 0))
     assert [line["question"] for line in lines] == [q.to_student for q in told] and all(line["text"] for line in lines)
+
+
+def test_a_fit_that_runs_out_of_memory_takes_fewer_examples_at_a_time_and_ends_the_same(asker, item, monkeypatch):
+    items = [replace(item, id=str(n), question=f"Is [1] {n}?", answer="No", choices=("Yes", "No")) for n in range(5)]
+    how, score = (asker, items, Pairing("fitted", {}, 0), recipe_of("fitted"), 2), asker.engine.score
+    expected = fitted(*how)[0]["vectors"]
+
+    def on_a_small_device(rows, *arguments):
+        if len(rows) > 2 and torch.is_grad_enabled():
+            raise torch.OutOfMemoryError
+        return score(rows, *arguments)
+
+    monkeypatch.setattr(asker.engine, "score", on_a_small_device)
+    np.testing.assert_allclose(fitted(*how)[0]["vectors"], expected, atol=1e-4)

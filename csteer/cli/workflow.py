@@ -104,6 +104,11 @@ def _print_outlook(outlook: dict[str, Any]) -> None:
         )
     print(f"Calls to a judge's server, at most: {known(outlook['judge_calls'])}")
     print(f"Memory: about {outlook['memory_bytes'] / 1e9:.1f} GB, at {outlook['tokens_a_picture']:,} tokens a picture")
+    if outlook["memory_bytes"] > (outlook["device_bytes"] or float("inf")):
+        print(
+            f"The GPU has {outlook['device_bytes'] / 1e9:.1f} GB. The build will take smaller batches; "
+            "if that is not enough, lower model.max_pixels or model.frames."
+        )
     minutes = None if outlook["seconds"] is None else 1 + outlook["seconds"] // 60
     print(f"Minutes of the model's work, roughly: {known(minutes)}")
 

@@ -16,6 +16,7 @@ from csteer.pictures.view import View
 
 LIBRARY_BYTES = 1 << 30
 PREFIXES_IN_USE = 16  # a shard's pictures, and the copies that decoding makes
+FIT_TOKENS = 512  # in one backward pass
 # Of the rate of one large matrix product, as measured with SmolVLM-256M on a CPU.
 LOOK_EFFICIENCY, TEXT_EFFICIENCY = 0.65, 0.5
 
@@ -25,6 +26,8 @@ class ModelCosts:
     plain_because: str | None  # None where the fast engine is expected to run
     tokens_a_picture: int
     memory_bytes: int
+    fit_bytes: int  # more, for what a backward pass keeps
+    device_bytes: int | None  # of a GPU
     look_seconds: float
     token_seconds: float  # for one token of text, in a batch
 
@@ -49,7 +52,12 @@ def estimate_costs(settings: ModelSettings, view: View) -> ModelCosts:
     blocks, rate = _active_weights(decoder.layers, text), _products_a_second(pick_device(settings.device), dtype)
     look = (vision * _patches(inputs, config) + blocks * tokens) / (rate * LOOK_EFFICIENCY)
     token = (blocks + head.weight.numel()) / (rate * TEXT_EFFICIENCY)
-    return ModelCosts(why_not_fast(config, chat.family, settings.device == SPREAD), tokens, memory, look, token)
+    width = 12 * text.hidden_size + 4 * (getattr(text, "intermediate_size", None) or 4 * text.hidden_size)
+    fit = prefix + FIT_TOKENS * text.num_hidden_layers * width * dtype.itemsize
+    device = pick_device(settings.device)
+    has = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+    plain_because = why_not_fast(config, chat.family, settings.device == SPREAD)
+    return ModelCosts(plain_because, tokens, memory, fit, None if settings.device == SPREAD else has, look, token)
 
 
 def _active_weights(blocks: Any, text: Any) -> float:
