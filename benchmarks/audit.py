@@ -18,8 +18,8 @@ from xml.etree import ElementTree
 from csteer.cli.label import label
 from csteer.datasets.own.labelled_photos import open_labels
 from csteer.files import read_jsonl
+from csteer.labelling import LINES
 from csteer.labelling.answers import BoxLine
-from csteer.labelling.run import LINES
 
 SWAPS, FIRST, SEEDS = 20, 25, (0, 1, 2)
 Swaps = dict[int, str]  # the wrong class, by the box's id

@@ -25,7 +25,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.modeling_outputs import BaseModelOutput
 
 from csteer import Box, load
-from csteer.judge import class_named
+from csteer.judge.offline.names import class_named
 from csteer.pictures.identity import picture_id
 from csteer.pictures.view import crop
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from csteer.items.item import Item
-from csteer.pictures.crop import lone_region
 from csteer.pictures.identity import side_key, unseen
+from csteer.pictures.render import lone_region
 from csteer.registry.versions import open_vectors
 from csteer.tasks.asking import asking
 from csteer.tasks.build import Build

@@ -176,9 +176,7 @@ def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -
     item = replace(item, regions=item.regions or tuple(region_from_record(region, base) for region in apart))
     with suppress(OSError):  # reported when the record is asked
         record = replace(record, files=digest([content_digest(file) for file in item_files(item)]))
-    media = item.video or item.images
-    question = Question(media, item.question, item.choices, item.regions, item.fps, True, max_tokens, item.marked)
-    return replace(record, question=question, each=bool(each))
+    return replace(record, question=replace(Question.of(item), max_tokens=max_tokens), each=bool(each))
 
 
 def _answer(model: SteeredModel, records: Sequence[_Record], compare: bool) -> list[Line]:

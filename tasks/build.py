@@ -16,8 +16,9 @@ from csteer.datasets.request import ROLES, Request, Role, Survey
 from csteer.designs import Design, design_named
 from csteer.files import digest, read_checked, write_checked
 from csteer.items.item import Item, Kind
-from csteer.judge import JudgeSettings, open_judge
-from csteer.judge.types import CountedJudge, Tally
+from csteer.judge import CountedJudge, Judge, Tally
+from csteer.judge.offline import OfflineJudge
+from csteer.judge.settings import JudgeSettings
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
@@ -28,6 +29,15 @@ from csteer.tasks.shards import Job, Setup, ShardRunner, installed_libraries, lo
 from csteer.tasks.workspace import Workspace
 
 P = ParamSpec("P")
+
+
+def open_judge(settings: JudgeSettings, prompts: Prompts, default_cache: Path) -> Judge:
+    """`default_cache` is the SQLite file for replies where the user has named no database."""
+    if settings.kind == "offline":
+        return OfflineJudge()
+    from csteer.judge.remote import RemoteJudge  # openai and sqlalchemy take a second to import
+
+    return RemoteJudge(settings, prompts, default_cache)
 
 
 class Build:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from csteer.errors import UserError
 from csteer.items.item import Item
-from csteer.pictures.crop import lone_region
 from csteer.pictures.identity import side_key, unseen
-from csteer.pictures.render import view_key
+from csteer.pictures.render import lone_region, view_key
 from csteer.questions import Question, decide
 from csteer.tasks.asking import Said, asking
 from csteer.tasks.build import Build

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from csteer.designs import Pairing, Recipe
 from csteer.items.item import Item
-from csteer.pictures.crop import lone_region
+from csteer.pictures.render import lone_region
 from csteer.tasks.asking import outcomes_of
 from csteer.tasks.build import Build
 from csteer.tasks.fit import planned_batches, run_fit

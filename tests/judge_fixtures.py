@@ -2,8 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from csteer.judge import Case, open_judge
+from csteer.judge import Case
 from csteer.prompts import load_prompts
+from csteer.tasks.build import open_judge
 from tests.judge_server import JudgeServer
 
 

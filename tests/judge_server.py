@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from csteer.judge import JudgeSettings
+from csteer.judge.settings import JudgeSettings
 
 MODEL = "mock-judge"
 

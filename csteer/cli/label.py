@@ -28,8 +28,8 @@ def label(
     model: ModelFolder = None,
 ) -> None:
     """Answer for every box of a data set, and find its wrong labels."""
+    from csteer.labelling import LINES, PAGE, LabelRun
     from csteer.labelling.answers import BoxQuestion, LabelSet
-    from csteer.labelling.run import LINES, PAGE, LabelRun
     from csteer.registry import load
     from csteer.tasks.progress import progress_bar
 

@@ -19,7 +19,6 @@ class Dataset:
     modality: Modality | None = "image"  # None: whichever the user's records have
     has_question_types: bool = False
     open_questions: str | None = None  # the type to ask where an answer must be decoded
-    choice_questions: str | None = None  # and one with choices
     only_choices: bool = False  # known before a download
     takes_path: bool = True
     is_own: bool = False  # the user's, so its pictures may change; a benchmark's are too many to watch
@@ -29,10 +28,8 @@ class Dataset:
         return import_module(f"{__name__}.{self.file}")
 
 
-_SCENES = Dataset("scenes", has_question_types=True, open_questions="open", choice_questions="color", takes_path=False)
-_LABELLED = Dataset(
-    "own.labelled_photos", has_question_types=True, open_questions="name-open", choice_questions="name", is_own=True
-)
+_SCENES = Dataset("scenes", has_question_types=True, open_questions="open", takes_path=False)
+_LABELLED = Dataset("own.labelled_photos", has_question_types=True, open_questions="name-open", is_own=True)
 _DATASETS = {
     "scenes": _SCENES,
     "scenes-mixed": _SCENES,

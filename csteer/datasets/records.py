@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_jsonl, write_atomically, write_jsonl
 from csteer.items import limits
-from csteer.items.forms import FilePath, Flag, Form, Name, Number, Text, Whole, as_name, expecting
+from csteer.items.forms import ONE_OR_MORE, FilePath, Flag, Form, Name, Number, Text, Whole, as_name, expecting
 from csteer.items.item import Item, Rubric
 from csteer.items.regions import Box, Mask, Point, Region, Size, label_regions
 from csteer.items.user_files import read_text
@@ -21,9 +21,6 @@ from csteer.pictures.video import open_clip
 ITEMS_FILE = "items.jsonl"
 
 _NameOrBlank = Annotated[Name | None, BeforeValidator(lambda value: None if value == "" else value)]
-_OneOrMoreFiles = Annotated[
-    tuple[FilePath, ...], BeforeValidator(lambda value: value if type(value) is list else [value])
-]
 
 
 class RegionForm(Form):
@@ -55,7 +52,7 @@ class ItemForm(Form):
     regions: tuple[RegionForm, ...] = ()
     choices: tuple[Text, ...] = ()
     marked: Flag = False
-    plain: _OneOrMoreFiles = ()
+    plain: Annotated[tuple[FilePath, ...], ONE_OR_MORE] = ()
     category: _NameOrBlank = None
     group: _NameOrBlank = None
     sources: tuple[Name, ...] = ()

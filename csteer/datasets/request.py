@@ -6,13 +6,11 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from csteer.errors import UserError
-from csteer.items.item import Item, Kind
+from csteer.items.item import Item, Key, Kind, T, grouped
 
-T = TypeVar("T")
-Key = TypeVar("Key", bound=Hashable)
 Role = Literal["sample", "evaluate"]
 ROLES: tuple[Role, ...] = ("sample", "evaluate")
 USED = "used"
@@ -95,9 +93,7 @@ class NeedsDownload(Exception):
 
 def draw(records: Iterable[T], request: Request, picture: Callable[[T], Hashable]) -> list[T]:
     """A seeded random draw of whole pictures. A smaller draw is the start of a larger one."""
-    by_picture: dict[Hashable, list[T]] = {}
-    for record in records:
-        by_picture.setdefault(picture(record), []).append(record)
+    by_picture = grouped(records, picture)
     order = in_draw_order(by_picture, request)
     if request.role == "sample":
         return [record for name in order[: request.reach(len(order))][: request.size] for record in by_picture[name]]

@@ -1,6 +1,5 @@
 """Generated pictures and clips of up to four shapes, each of its own colour and form, with shuffled labels."""
 
-import io
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from csteer.files import digest, kept_file
 from csteer.items.item import Item
 from csteer.items.regions import Box, Point, Region
 from csteer.pictures.masks import bounds_of, encode_mask
+from csteer.pictures.media import encoded
 
 SIDE, FRAMES, FPS = 512, 4, 2.0
 COLORS = {"red": (220, 30, 30), "blue": (30, 70, 220), "green": (30, 160, 50), "yellow": (245, 215, 20)}
@@ -121,8 +121,7 @@ def _picture(path: Path, shapes: list[Shape]) -> Path:
         picture = Image.new("RGB", (SIDE, SIDE), "white")
         for shape in shapes:
             _draw(ImageDraw.Draw(picture), shape)
-        picture.save(encoded := io.BytesIO(), "PNG")
-        return encoded.getvalue()
+        return encoded(picture, "PNG")
 
     return kept_file(path, drawn)
 

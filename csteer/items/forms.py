@@ -119,6 +119,7 @@ def _shown(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+ONE_OR_MORE = BeforeValidator(lambda value: value if type(value) is list else [value])
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False), expecting("a finite number, without quotes")]
 Numeral = Annotated[float, Field(allow_inf_nan=False), expecting("a finite number")]  # as a number or as text
 Whole = Annotated[int, Field(strict=True), BeforeValidator(_whole), expecting("a whole number, without quotes")]

@@ -1,11 +1,14 @@
 """One question about marked media. Samples, benchmarks and a user's own data are all Items."""
 
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from csteer.items.regions import Region
 
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
 Kind = Literal["choices", "open"]
 Modality = Literal["image", "video"]
 # How a judge grades an open answer: a share from 0 to 1, or a benchmark's own rule.
@@ -36,6 +39,10 @@ class Item:
         return "choices" if self.choices else "open"
 
     @property
+    def text(self) -> str:
+        return "\n".join([self.question, *self.choices])
+
+    @property
     def modality(self) -> Modality:
         return "video" if self.video else "image"
 
@@ -51,3 +58,11 @@ class Item:
             return None
         bare = replace(self, regions=(), marked=False, plain=())
         return replace(bare, video=self.plain[0]) if self.video else replace(bare, images=self.plain)
+
+
+def grouped(values: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    """Groups and their members keep the order given."""
+    groups: dict[Key, list[T]] = {}
+    for value in values:
+        groups.setdefault(key(value), []).append(value)
+    return groups

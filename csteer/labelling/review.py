@@ -4,11 +4,9 @@ import base64
 import gzip
 import hashlib
 import heapq
-import io
 import os
-from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,10 @@ from PIL import Image
 
 from csteer.errors import UserError
 from csteer.files import content_digest, digest
+from csteer.items.item import grouped
 from csteer.labelling.answers import AnsweredPhoto, BoxLine, LabelSet
 from csteer.labelling.label_files import class_as_written, class_spans, encoding_of
-from csteer.pictures.media import open_picture
+from csteer.pictures.media import encoded, open_picture
 
 MOST_BOXES = 1000
 LEAST_DOUBT = 0.01
@@ -65,7 +64,7 @@ class Review:
 
     def page(self, asked: str, answered: int, errors: int) -> bytes:
         cards = sorted(self._cards, reverse=True)
-        for path, on_picture in groupby(sorted(cards, key=lambda card: card.picture), lambda card: card.picture):
+        for path, on_picture in grouped(cards, lambda card: card.picture).items():
             pixels = open_picture(path)
             for card in on_picture:
                 card.shown |= _in_context(pixels, card.shown["box"])
@@ -83,9 +82,7 @@ class Review:
 
     def _corrections(self, cards: list[_Card]) -> dict[str, Any]:
         """All that the page needs to write a label file with other classes and nothing else changed."""
-        by_file = defaultdict(list)
-        for card in cards:
-            by_file[Path(os.path.abspath(card.label_file))].append(card)
+        by_file = grouped(cards, lambda card: Path(os.path.abspath(card.label_file)))
         folder = os.path.commonpath([self._folder, *by_file])
         files = []
         for number, (path, in_file) in enumerate(by_file.items()):
@@ -122,11 +119,10 @@ def _in_context(pixels: Image.Image, box: list[float]) -> dict[str, Any]:
     x0, y0, x1, y1 = box
     side = round(min(max(CONTEXT * max(x1 - x0, y1 - y0), LEAST_CONTEXT_PIXELS), max(pixels.size)))
     left, top = _crop_start(x0, x1, side, pixels.width), _crop_start(y0, y1, side, pixels.height)
-    crop, encoded = pixels.crop((left, top, left + side, top + side)), io.BytesIO()
+    crop = pixels.crop((left, top, left + side, top + side))
     crop.thumbnail((CROP_PIXELS, CROP_PIXELS))
-    crop.save(encoded, "JPEG", quality=80)
     outline = [round(length / side, 4) for length in (x0 - left, y0 - top, x1 - x0, y1 - y0)]
-    return {"picture": _base64(encoded.getvalue()), "outline": outline}
+    return {"picture": _base64(encoded(crop, "JPEG", quality=80)), "outline": outline}
 
 
 def _crop_start(low: float, high: float, side: int, length: int) -> int:

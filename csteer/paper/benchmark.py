@@ -11,7 +11,8 @@ from csteer.datasets import dataset_named
 from csteer.errors import UserError
 from csteer.files import read_json
 from csteer.items.item import Item
-from csteer.judge import Case, JudgeSettings, raise_if_too_many_failed
+from csteer.judge import Case, raise_if_too_many_failed
+from csteer.judge.settings import JudgeSettings
 from csteer.models.query import make_query
 from csteer.paper.scoring import read_choice, tags_of
 from csteer.pictures.render import render

@@ -13,7 +13,7 @@ from csteer.datasets.published import blink, gar, inst_it_bench, vip_bench
 from csteer.datasets.published.source import Record, checked, letter_index, read_file, read_records
 from csteer.errors import UserError
 from csteer.items.item import Rubric
-from csteer.judge.types import Case, Judge, raise_if_too_many_failed
+from csteer.judge import Case, Judge, raise_if_too_many_failed
 
 _MOST_CHOICES = 4  # in every benchmark here; assumed where a key gives only the letter
 _BOXED = re.compile(r"\\boxed\s*\{((?:[^{}]|\{[^{}]*\})*)\}")

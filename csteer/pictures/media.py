@@ -1,5 +1,6 @@
 """Pictures as a viewer shows them: upright, RGB, on white."""
 
+import base64
 import io
 import math
 import mimetypes
@@ -124,6 +125,15 @@ def open_scaled(source: PictureSource, size: Size) -> Image.Image:
 
 def resized(picture: Image.Image, size: Size) -> Image.Image:
     return picture if size == picture.size else picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)
+
+
+def encoded(picture: Image.Image, kind: str, **options: int) -> bytes:
+    picture.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def picture_size(source: PictureSource) -> Size:

@@ -1,25 +1,29 @@
-"""From an Item, or pictures in memory, to what the model is shown."""
+"""From an Item, or pictures in memory, to what the model is shown: whole and marked, or one region cut out."""
 
 import math
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from PIL.Image import Image
+
 from csteer.errors import UserError
 from csteer.items import limits
 from csteer.items.item import Item
-from csteer.items.markers import MARKER, cited_frames
+from csteer.items.markers import MARKER, cited_frames, labels_in
 from csteer.items.regions import Box, Mask, Region, Size, label_regions
 from csteer.pictures.masks import Bounds, area_of, clipped, measure_mask
-from csteer.pictures.media import PictureSource, open_scaled, picture_size, resized
+from csteer.pictures.media import PictureSource, open_picture, open_scaled, picture_size, resized
 from csteer.pictures.overlay import MarkStyle, draw_marks
 from csteer.pictures.video import Clip, choose_frames, clip_of_pictures, open_clip
-from csteer.pictures.view import SeenSize, View
+from csteer.pictures.view import SeenSize, View, crop
 
 _LONG_SIDE = 2048  # larger pictures are reduced to this, unless the model sees more
 _AT_FULL_SIZE = 16  # more pictures than this share the pixels of so many
 _TINY = 1.5  # a picture that the model enlarges by more is enlarged before the digits are drawn
 _PIXEL_BYTES = 4  # as Pillow holds RGB
+_MARKED_THING = re.compile(rf"(?:\bthe \w+ (?:marked|labell?ed|numbered|at) )?{MARKER.pattern}", re.IGNORECASE)
 
 
 def canvas_size(size: Size, seen: Size, enlarge: bool, pictures: int) -> Size:
@@ -80,15 +84,10 @@ def _naming(region: Region) -> Iterator[None]:
         raise UserError(f"region [{region.label}]{where}: {error}") from error
 
 
-def render(item: Item, style: MarkStyle, seen: SeenSize, frames: int = 16, *, draw: bool = True) -> View:
-    """Without `draw` the regions are only laid out, on the plain picture if there is one."""
-    shown = item if draw else item.without_marks() or item
+def render(item: Item, style: MarkStyle, seen: SeenSize, frames: int = 16) -> View:
     try:
-        media = open_clip(shown.video, shown.fps) if shown.video else shown.images
-        text = "\n".join((item.question, *item.choices))
-        return render_pictures(
-            media, item.regions, style, seen, marked=shown.marked, frames=frames, text=text, draw=draw
-        )
+        media = open_clip(item.video, item.fps) if item.video else item.images
+        return render_pictures(media, item.regions, style, seen, marked=item.marked, frames=frames, text=item.text)
     except UserError as error:
         raise UserError(f"item {item.id}: {error}") from error
 
@@ -146,4 +145,22 @@ def view_key(item: Item) -> Hashable:
 
 def frames_cited_by(item: Item) -> set[int]:
     """Never by the answer: it must not shape what is shown, and both sides of a Pair must see the same."""
-    return cited_frames("\n".join((item.question, *item.choices))) if item.video else set()
+    return cited_frames(item.text) if item.video else set()
+
+
+def lone_region(item: Item) -> Region | None:
+    """The region that a question is about, if it cites just one, and a picture without marks shows it."""
+    cited = labels_in(item.question)
+    regions = [region for region in label_regions(item.regions) if [region.label] == cited]
+    is_about_it_alone = not labels_in(" ".join(item.choices)) and set(labels_in(item.answer)) <= set(cited)
+    can_be_cut = item.images and item.without_marks() and is_about_it_alone
+    return regions[0] if can_be_cut and len(regions) == 1 else None
+
+
+def cut_out(item: Item) -> tuple[Image, Item]:
+    """The picture, and the question with "this object" in place of the marker."""
+    region, plain = lone_region(item), item.without_marks()
+    assert region and plain
+    picture = open_picture(plain.images[region.frame])
+    cut = crop(picture, area_of(region, 0, picture.size).bounds)
+    return cut, replace(plain, question=_MARKED_THING.sub("this object", item.question))

@@ -10,6 +10,7 @@ from pathlib import Path
 from PIL.Image import Image
 
 from csteer.errors import UserError
+from csteer.items.item import grouped
 from csteer.items.limits import check_clip_length, check_shown_frames
 from csteer.items.regions import Region, Size
 from csteer.pictures.media import PictureSource, file_version, frame_files, is_picture, open_picture, picture_size
@@ -113,9 +114,7 @@ def _evenly_spaced(count: int, wanted: int, marked: Collection[int]) -> set[int]
     if wanted == 1:
         return {_nearest(marked or [count // 2], count // 2)}
     step = (count - 1) / (wanted - 1)
-    near: dict[int, list[int]] = {}
-    for frame in marked:
-        near.setdefault(round(frame / step), []).append(frame)
+    near = grouped(marked, lambda frame: round(frame / step))
     return {_nearest(near.get(slot, [round(slot * step)]), slot * step) for slot in range(wanted)}
 
 

@@ -23,7 +23,10 @@ def prompt_files(overrides: Path | None = None) -> dict[str, Path]:
 def load_prompts(overrides: Path | None = None) -> dict[str, str]:
     prompts = {}
     for name, path in prompt_files(overrides).items():
-        prompts[name] = path.read_text(encoding="utf-8-sig").strip()
+        try:
+            prompts[name] = path.read_text(encoding="utf-8-sig").strip()
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from error
         if missing := _slots((PACKAGED / path.name).read_text(encoding="utf-8")) - _slots(prompts[name]):
             raise UserError(f"{path} lacks the slot ${min(missing)}; put it where that text belongs")
     return prompts

@@ -18,7 +18,7 @@ from PIL.Image import Image
 
 from csteer.champion import why_not_champion
 from csteer.items.item import Item
-from csteer.judge import class_named
+from csteer.judge.offline.names import class_named
 from csteer.pictures.view import View
 from csteer.vectors import Provenance
 from csteer.verdict import words

@@ -8,7 +8,7 @@ from itertools import cycle
 from csteer.items.item import Item
 from csteer.items.markers import MARKER, labels_in
 from csteer.items.regions import label_regions
-from csteer.judge import class_named
+from csteer.judge.offline.names import class_named
 from csteer.verdict.arms import Outcome
 from csteer.verdict.harm import GuardAnswers, guard_result, is_repeating, refusals
 from csteer.verdict.record import GuardResult

@@ -24,8 +24,7 @@ from csteer.models.query import Query
 from csteer.models.region_tokens import close_up_view
 from csteer.models.rows import Row
 from csteer.models.steering import Steering
-from csteer.pictures.crop import cut_out
-from csteer.pictures.render import view_key
+from csteer.pictures.render import cut_out, view_key
 from csteer.plan import Plan
 from csteer.questions import Question
 from csteer.teacher import TEACHER_TOKENS, known_names, teacher_questions

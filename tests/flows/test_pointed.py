@@ -13,8 +13,8 @@ from benchmarks.oracle import Oracle
 from csteer import Box
 from csteer.files import read_json, read_jsonl, write_jsonl
 from csteer.items.item import Item
-from csteer.pictures.crop import cut_out, lone_region
 from csteer.pictures.overlay import MarkStyle
+from csteer.pictures.render import cut_out, lone_region
 from csteer.prompts import load_prompts
 from csteer.registry.versions import open_vectors
 from csteer.tasks.build import Build

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from csteer.errors import UserError
-from csteer.judge import JudgeSettings, raise_if_too_many_failed
+from csteer.judge import raise_if_too_many_failed
+from csteer.judge.settings import JudgeSettings
 from csteer.tasks.config import Config
 
 REMOTE = JudgeSettings("openai", "http://127.0.0.1:8000/v1", "big")
@@ -74,6 +75,6 @@ def test_above_a_tenth_failed_is_an_error_with_the_commonest_reason():
         raise_if_too_many_failed(["odd", "slow", "slow"], 29, "calls")
 
 
-def test_importing_the_package_loads_no_heavy_library():
-    code = "import sys, csteer.judge; print({'openai', 'sqlalchemy', 'torch'} & set(sys.modules))"
+def test_a_build_loads_no_heavy_library_until_it_needs_one():
+    code = "import sys, csteer.tasks.build; print({'openai', 'sqlalchemy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

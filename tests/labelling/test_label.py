@@ -10,7 +10,7 @@ from csteer import Box
 from csteer.datasets.own.labels import spoken
 from csteer.datasets.own.questions import NAME_QUESTION, as_choice
 from csteer.files import read_json, write_json
-from csteer.labelling.run import OUTPUTS, WORK
+from csteer.labelling import OUTPUTS, WORK
 from tests.labelling.exports import BOXES, CLASSES, GIVEN, NAMES, SIZE, files_in, write_export
 from tests.made_up_versions import make_version, picture
 

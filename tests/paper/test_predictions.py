@@ -2,7 +2,7 @@ import pytest
 
 from csteer.errors import UserError
 from csteer.files import read_json, write_json
-from csteer.judge.types import Grade
+from csteer.judge import Grade
 from csteer.paper.scoring import score_predictions
 from tests.benchmark_files import write_blink, write_vip_bench
 from tests.shared_data import DATA, needs_data

@@ -12,10 +12,10 @@ import pytest
 from csteer import Box, load
 from csteer.files import read_json, read_jsonl
 from csteer.items.item import Item
-from csteer.judge import open_judge
 from csteer.pictures.identity import content_ids
 from csteer.prompts import load_prompts
 from csteer.registry.versions import open_vectors
+from csteer.tasks.build import open_judge
 from csteer.tasks.stages.rollouts import cases_of
 from csteer.vectors import VectorSet
 from tests.judge_server import JudgeServer

@@ -108,6 +108,21 @@ def test_init_refuses_to_take_over_the_users_own(tmp_path, file, text):
     assert csteer("init", tmp_path).returncode == 2 and not (tmp_path / "params.yaml").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("reminder", "Look again.".encode("utf-16"), "reminder.txt is not UTF-8 text"),
+        ("score", b"Grade $answer to $question.", r"lacks the slot \$truth"),
+        ("scores", b"", "replaces no prompt"),
+    ],
+)
+def test_a_prompt_that_cannot_be_used_is_refused_by_name(tmp_path, name, content, message):
+    (tmp_path / "prompts").mkdir()
+    (tmp_path / "prompts" / f"{name}.txt").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        config(tmp_path)
+
+
 def test_help_imports_nothing_heavy():
     code = "import sys, csteer.cli.main; print({'torch', 'prefect', 'mlflow', 'numpy', 'dvc'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from csteer.items.item import Item
 from csteer.items.regions import Point
-from csteer.judge import Case, OfflineJudge
+from csteer.judge import Case
+from csteer.judge.offline import OfflineJudge
 from csteer.plan import Edit
 from csteer.vectors import VectorSet
 from csteer.verdict.arms import Outcome

@@ -14,6 +14,7 @@ from csteer.datasets.own.labels import Annotation, Labels, Photo, scaled_polygon
 from csteer.datasets.request import noting
 from csteer.errors import UserError
 from csteer.items.forms import Form, Name, Numeral, Text, as_name, expecting, local_path
+from csteer.items.item import grouped
 from csteer.items.regions import Box, Mask
 from csteer.items.user_files import parse_json, read_text, tails
 from csteer.pictures.media import file_version, is_on_its_side, picture_size
@@ -174,10 +175,8 @@ class CocoLabels(Labels):
 
     @cached_property
     def _by_last_part(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for keys in self._image_keys:
-            names[str(keys.file_name).replace("\\", "/").rpartition("/")[2]].append(str(keys.file_name))
-        return names
+        names = (str(keys.file_name) for keys in self._image_keys)
+        return grouped(names, lambda name: name.replace("\\", "/").rpartition("/")[2])
 
 
 def open_coco(path: Path, images: Path | None = None) -> CocoLabels:

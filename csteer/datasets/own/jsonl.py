@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from csteer.datasets.records import ITEMS_FILE, item_from_record
 from csteer.datasets.request import BadRecords, Request, in_draw_order, noting
@@ -42,7 +42,10 @@ def load(_name: str, request: Request) -> list[Item]:
         good = []
         for line in by_picture[name]:
             with noting(problems[line.number], f"line {line.number} (id {line.id})"):
-                good.append(_checked(item_from_record(parse_line(line.text), path.parent)))
+                item = item_from_record(parse_json(line.text), path.parent)
+                _check_text(item)
+                _check_media(item)
+                good.append(item)
         request.survey.pictures += (file for item in good if not item.video for file in item.images + item.plain)
         items += good[:room]
         pictures += bool(good)
@@ -62,17 +65,13 @@ def numbered_lines(path: Path, text: str | None = None) -> Iterator[tuple[int, s
     return ((number, line.strip()) for number, line in enumerate(lines, start=1) if line.strip())
 
 
-def parse_line(line: str) -> Any:
-    return parse_json(line, "the line")
-
-
 def _by_picture(path: Path, problems: dict[int, list[str]]) -> dict[str, list[_Line]]:
     """A picture goes by the id of its first record, which does not change when the data is moved."""
     by_media: dict[str, list[_Line]] = {}
     first_line: dict[str, int] = {}
     for number, text in numbered_lines(path):
         try:
-            record = parse_line(text)
+            record = parse_json(text, "the line")
             name = as_name(record.get("id")) if isinstance(record, dict) else None
             name = name or item_from_record(record, path.parent).id  # which says what is wrong
         except UserError as error:
@@ -86,12 +85,6 @@ def _by_picture(path: Path, problems: dict[int, list[str]]) -> dict[str, list[_L
         media = os.path.normpath(str(record.get("image") or record.get("images") or record.get("video")))
         by_media.setdefault(media, []).append(_Line(number, name, text))
     return {lines[0].id: lines for lines in by_media.values()}
-
-
-def _checked(item: Item) -> Item:
-    _check_text(item)
-    _check_media(item)
-    return item
 
 
 def _check_text(item: Item) -> None:

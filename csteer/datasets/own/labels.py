@@ -127,9 +127,8 @@ class Labels(ABC):
 
 def spoken(name: str) -> str:
     """Brackets would read as markers."""
-    return " ".join(re.sub(r"[_\[\]\x00-\x1f\ufeff\u200b]", " ", name).split()) or name.replace("[", "(").replace(
-        "]", ")"
-    )
+    words = re.sub(r"[_\[\]\x00-\x1f\ufeff\u200b]", " ", name).split()
+    return " ".join(words) or name.replace("[", "(").replace("]", ")")
 
 
 def folded(name: str) -> str:

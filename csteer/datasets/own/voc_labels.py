@@ -98,10 +98,8 @@ class VocLabels(Labels):
         photo.label_file = Path(self.ids[photo.id])
         document = _parse(photo.label_file)
         photo.annotations = [
-            Annotation(place, f"{photo.id}, object {place + 1}", as_name(element.findtext("name"))).then(
-                _shaped, element
-            )
-            for place, element in enumerate(document.findall("object"))
+            Annotation(place, f"{photo.id}, object {place + 1}", as_name(one.findtext("name"))).then(_shaped, one)
+            for place, one in enumerate(document.findall("object"))
         ]
         size = _Size.parse(_texts(document.find("size")))
         photo.declared = round(size.width) or None, round(size.height) or None

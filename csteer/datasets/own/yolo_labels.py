@@ -16,7 +16,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from csteer.datasets.own.labels import Annotation, FilesByStem, Labels, Photo, folded, split_named, splits_by_folder
 from csteer.errors import UserError
-from csteer.items.forms import Form, Name, Numeral, Text, expecting, local_path
+from csteer.items.forms import ONE_OR_MORE, Form, Name, Numeral, Text, expecting, local_path
 from csteer.items.regions import Box, Mask
 from csteer.items.user_files import file_id, read_text, tails
 from csteer.pictures.media import files_under, is_picture
@@ -25,7 +25,6 @@ _NAMES_FILE = re.compile(r"_?classes\.txt|[^.].*\.(names|labels)", re.IGNORECASE
 _SLACK = 0.01  # past the picture's edge, which exporters' rounding reaches
 _LINE = "write `class x y width height`, or `class x y x y x y ...` for a polygon"
 
-_Places = Annotated[tuple[Text, ...], BeforeValidator(lambda value: value if type(value) is list else [value])]
 _Names = Annotated[
     dict[int, Name] | str,
     BeforeValidator(lambda names: dict(enumerate(names)) if type(names) is list else names),
@@ -39,7 +38,7 @@ class _Settings(Form, extra="ignore"):
     names: _Names  # or the file that has them
     nc: Numeral | None = None
     path: Text = "."
-    subsets: dict[str, _Places]
+    subsets: dict[str, Annotated[tuple[Text, ...], ONE_OR_MORE]]
     kpt_shape: Any = None
 
 
@@ -123,10 +122,8 @@ class YoloLabels(Labels):
                 f"{source or self._root} leads to no pictures; put them there, or name them as `train` and `val`"
             )
         found = {picture: self._label_files(picture) for picture in self.ids.values()}
-        bare, used = (
-            [picture for picture in found if not found[picture]],
-            {f for files in found.values() for f in files},
-        )
+        bare = [picture for picture in found if not found[picture]]
+        used = {file for files in found.values() for file in files}
         if not used:
             wanted = f"{_label_places(bare[0])[0]}/{Path(bare[0]).stem}.txt"
             raise UserError(f"no picture has a label file; that of {bare[0]} would be {wanted}")

@@ -1,6 +1,5 @@
 """GAR Detailed's named objects as questions: in a 2 x 2 grid (`gar-tiles`), and on whole photos (`gar-names`)."""
 
-import io
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from csteer.items.item import Item
 from csteer.items.regions import Box, Mask
 from csteer.pictures.identity import picture_id
 from csteer.pictures.masks import bounds_of, decode_mask, measure_mask
-from csteer.pictures.media import open_picture, picture_size
+from csteer.pictures.media import encoded, open_picture, picture_size
 
 _SAMPLE_SHARE = 0.35
 
@@ -114,9 +113,7 @@ def grid_file(subjects: Sequence[Subject], scratch: Path) -> Path:
         grid = Image.new("RGB", (2 * _TILE, 2 * _TILE))
         for subject, corner in zip(subjects, _CORNERS, strict=True):
             grid.paste(_tile(subject), corner)
-        content = io.BytesIO()
-        grid.save(content, "PNG", compress_level=1)
-        return content.getvalue()
+        return encoded(grid, "PNG", compress_level=1)
 
     return kept_file(scratch / "gar-tiles" / f"{digest(recipe)}.png", drawn)
 

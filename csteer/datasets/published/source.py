@@ -24,6 +24,7 @@ from rich.filesize import decimal
 from csteer.datasets.request import NeedsDownload, Request
 from csteer.errors import UserError
 from csteer.files import digest, kept_file, read_json, read_jsonl
+from csteer.items.item import grouped
 
 # Its bases are OSError and the error of the HTTP library, which differs between releases.
 _FAILURES: tuple[type[Exception], ...] = (*HfHubHTTPError.__bases__, zipfile.BadZipFile)
@@ -89,18 +90,15 @@ class HubDataset:
 
     def cost(self, names: Collection[str]) -> dict[str, int]:
         """The bytes that `fetch` would download, by the hub's file."""
-        sizes = {file: size for file, size in self._sizes.items() if _is_among(file, names)}
+        sizes = {file: size for file, size in self.sizes.items() if _is_among(file, names)}
         for archive, wanted in self._packed(names).items():
             with self._opened(archive) as packed:
                 members = _members(packed, wanted) if packed else {}
             if not packed:
-                sizes[archive] = self._sizes[archive]
+                sizes[archive] = self.sizes[archive]
             elif members:
                 sizes[f"part of {archive}"] = sum(file.compress_size for files in members.values() for file in files)
         return sizes
-
-    def size_of(self, file: str) -> int | None:
-        return self._sizes.get(file)
 
     def fetch(self, names: Collection[str]) -> None:
         root = self._snapshot(names)
@@ -120,17 +118,13 @@ class HubDataset:
         return Path(str(folder))
 
     @cached_property
-    def _sizes(self) -> dict[str, int]:
+    def sizes(self) -> dict[str, int]:
         entries = huggingface_hub.HfApi().list_repo_tree(self.repo, repo_type="dataset", recursive=True)
         return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
 
     def _packed(self, names: Collection[str]) -> dict[str, list[str]]:
-        loose = {*self._sizes, *(f"{PurePosixPath(file).parent}/" for file in self._sizes)}
-        by_archive = defaultdict(list)
-        for name in names:
-            if name not in loose and _archive_of(name) in self._sizes:
-                by_archive[_archive_of(name)].append(name)
-        return by_archive
+        loose = {*self.sizes, *(f"{PurePosixPath(file).parent}/" for file in self.sizes)}
+        return grouped((name for name in names if name not in loose and _archive_of(name) in self.sizes), _archive_of)
 
     @contextmanager
     def _opened(self, archive: str) -> Iterator[zipfile.ZipFile | None]:
@@ -203,7 +197,7 @@ class PublishedFiles:
 
     def _from_archives(self, root: Path, names: set[str]) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for archive in sorted({root / f"{name.partition('/')[0]}.zip" for name in names if "/" in name}):
+        for archive in sorted({root / _archive_of(name) for name in names if "/" in name}):
             if archive.is_file():
                 found |= unzip(archive, sorted(names), self.request.scratch)
         return found
@@ -223,7 +217,7 @@ class PublishedFiles:
                 hub.fetch(absent)
                 found = on_this_machine()
             elif cost := hub.cost(absent):
-                sizes = {f"{folder}.zip": hub.size_of(f"{folder}.zip") for folder in media}
+                sizes = {f"{folder}.zip": hub.sizes.get(f"{folder}.zip") for folder in media}
                 raise NeedsDownload(self._describe(cost, sizes))
         except _FAILURES as error:
             if needed <= set(found):

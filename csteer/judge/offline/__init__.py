@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from csteer.items.item import Rubric
+from csteer.judge import TRUE_OR_FALSE, Case, Grade, Rewrite, Tick, no_tick
 from csteer.judge.offline.descriptions import PASS_MARK, closest_reference, correct
 from csteer.judge.offline.short_answers import Rule, short_rule
-from csteer.judge.types import TRUE_OR_FALSE, Case, Grade, Rewrite, Tick, no_tick
 
 
 class OfflineJudge:
@@ -29,11 +28,6 @@ class OfflineJudge:
 
     def close(self) -> None:
         """It holds no connection."""
-
-
-def can_grade(question: str, truth: str, rubric: Rubric = "score", names: Sequence[str] = ()) -> bool:
-    """Whether there is a rule for this truth. A wordy answer to it may still get a rough Grade."""
-    return bool(_rules(Case(question, truth, "", rubric, tuple(names))))
 
 
 def _rules(case: Case) -> list[Rule]:

@@ -1,8 +1,6 @@
 """The judge, the rewriter and a vision baseline, behind an OpenAI-compatible server."""
 
-import base64
 import hashlib
-import io
 import json
 import re
 import threading
@@ -14,14 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PIL.Image import Image
-
 from csteer.errors import UserError
+from csteer.judge import TRUE_OR_FALSE, Case, Grade, Rewrite, Tick, no_tick, prompt_name
 from csteer.judge.remote.cache import ReplyCache
 from csteer.judge.remote.client import ChatClient, Content, Outage, Schema
 from csteer.judge.remote.replies import ChatReply, Failure, read_answer, read_rewrite, read_score
 from csteer.judge.settings import JudgeSettings
-from csteer.judge.types import TRUE_OR_FALSE, Case, Grade, Rewrite, Tick, no_tick, prompt_name
+from csteer.pictures.media import data_url, encoded
 from csteer.pictures.view import View
 from csteer.prompts import Prompts, fill
 
@@ -155,12 +152,7 @@ def _content(view: View, question: str) -> list[dict[str, Any]]:
     for index, picture in enumerate(view.pictures):
         if view.is_video:
             parts.append({"type": "text", "text": f"<{view.frames[index] + 1}>"})
-        parts.append({"type": "image_url", "image_url": {"url": _data_url(picture)}})
+        # PNG frames would pass servers' size limits; full colour resolution keeps thin marks legible.
+        url = data_url(encoded(picture, "JPEG", quality=95, subsampling=0), "jpeg")
+        parts.append({"type": "image_url", "image_url": {"url": url}})
     return [*parts, {"type": "text", "text": question}]
-
-
-def _data_url(picture: Image) -> str:
-    # PNG frames would pass servers' size limits; full colour resolution keeps thin marks legible.
-    encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=95, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 
 from csteer.files import read_jsonl
-from csteer.judge import Case, OfflineJudge, can_grade, class_named
+from csteer.judge import Case
+from csteer.judge.offline import OfflineJudge
+from csteer.judge.offline.names import class_named
 
 # A question, its truths, and answers that are right, wrong, and not certain. "|" separates them.
 CASES = [
@@ -68,7 +70,7 @@ def grades(question, truth, answers, names=()):
 def test_a_short_answer_is_graded_only_where_that_is_certain(question, truths, right, wrong, open_):
     wanted = {text: score for texts, score in [(right, 1), (wrong, 0), (open_, None)] for text in texts.split("|")}
     for truth in truths.split("|"):
-        assert can_grade(question, truth)
+        assert grades(question, truth, [truth]) == {truth: 1}
         assert grades(question, truth, list(wanted)) == wanted, truth
         cases = [Case(question, truth, answer) for answer in wrong.split("|")]
         rewritten = [Case(question, truth, rewrite.text) for rewrite in OfflineJudge().rewrite(cases)]
@@ -86,7 +88,6 @@ def test_a_short_answer_is_graded_only_where_that_is_certain(question, truths, r
     ],
 )
 def test_a_description_is_beyond_the_rules(truth):
-    assert not can_grade("Describe [1] and [2].", truth)
     assert grades("Describe [1] and [2].", truth, [truth]) == {truth: None}
 
 
