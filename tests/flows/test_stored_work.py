@@ -79,7 +79,7 @@ def test_only_the_call_that_failed_is_made_again(new_workspace, stage, design):
 
     cases = {}
     with JudgeServer() as server:
-        small = {"sample": {"size": 1}, "rollout": {"count": 24}, "evaluate": {"questions": "open", "size": 8}}
+        small = {"sample": {"size": 1}, "rollout": {"count": 24}, "evaluate": {"questions": "open", "size": 20}}
         workspace = new_workspace(judge=judged_by(server, concurrency=1), vectorize={"design": design}, **small)
         finish(list(STAGES)[list(STAGES).index(stage) - 1])
         server.reply = fail_the_second_case
