@@ -35,7 +35,7 @@ class Pair:
 class Fit:
     """What a design fits."""
 
-    steps: Mapping[str, float]  # its tensors, and how far each moves in a step, in learning rates
+    step_sizes: Mapping[str, float]  # its tensors, and how far each moves in a step, in learning rates
     sites: tuple[Site, ...]
     depths: tuple[float, ...]  # of its layers, as shares of the model's
     edits: EditConfig = EditConfig()
@@ -46,23 +46,19 @@ class Fit:
 class Design:
     pairs: Callable[[Item, Sequence[RolloutLine], int], list[Pair]]  # of an Item, its rollouts and the seed
     if_no_pairs: str  # ends the error
-    reads: Literal["rollout", "filter", "rewrite"] | None = None  # the last stage that it needs after the sample
+    reads: Literal["rollout", "filter", "rewrite"] | None = None  # the stage whose lines its Pairs are made from
     fit: Fit | None = None  # None: the vectors are the mean over Pairs of the difference in hidden states
     shows_plain: bool = False  # the pictures without their marks
+    has_teacher: bool = False  # its rollouts are the model's answers about close-ups, which no judge reads
 
     @property
     def points(self) -> bool:
         """Whether it needs to know where the regions are."""
         return self.fit is not None and self.fit.edits != EditConfig()
 
-    @property
-    def has_teacher(self) -> bool:
-        """Its rollouts are the model's answers about cut-out regions, which no judge reads."""
-        return self.reads == "rollout"
-
     def rolls_out(self, item: Item) -> bool:
         """A fit learns a choice question from its choices."""
-        return self.reads in ("filter", "rewrite") and not (self.fit and item.choices)
+        return self.reads is not None and not self.has_teacher and not (self.fit and item.choices)
 
 
 @dataclass(frozen=True)
@@ -186,7 +182,7 @@ def design_named(name: str, region_tokens: RegionSource = "none") -> Design:
     if name != "pointed" or region_tokens == "none":
         return DESIGNS[name]
     edits = replace(WITH_REGION_TOKENS.edits, region_tokens=region_tokens, region_side=REGION_SIDES[region_tokens])
-    return Design(_taught, _NO_REGIONS, "rollout", replace(WITH_REGION_TOKENS, edits=edits))
+    return Design(_taught, _NO_REGIONS, "rollout", replace(WITH_REGION_TOKENS, edits=edits), has_teacher=True)
 
 
 @dataclass(frozen=True)

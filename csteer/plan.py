@@ -1,6 +1,6 @@
 """A Plan says where a vector set is added, and how strongly."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -67,10 +67,6 @@ def check_layers(layers: Iterable[int], depth: int, setting: str) -> None:
 
 def plan_to_json(plan: Plan) -> list[dict[str, Any]]:
     return [asdict(edit) for edit in plan]
-
-
-def plan_from_json(edits: Iterable[Mapping[str, Any]]) -> Plan:
-    return tuple(Edit(**edit) for edit in edits)
 
 
 def describe_plan(plan: Plan) -> str:

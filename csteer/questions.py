@@ -190,7 +190,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Presenter:
-    """How a model is shown a question. Builds, `ask`, the servers and `steer()` all go through it."""
+    """How a model is shown a question. Builds, `ask`, the servers and `steer()` all take its views and queries."""
 
     settings: ModelSettings
     family: Family

@@ -133,8 +133,8 @@ class SteeredModel:
         replace(asked, marked=True).check()  # the regions may have any labels
         if asked.marked:  # each region has its own drawn label
             regions = label_regions(asked.regions)
-            texts = [relabel(question, {"1": str(region.label)}) for region in regions]
-            return self.ask_batch(replace(asked, question=text, regions=regions) for text in texts)
+            relabelled = ([relabel(text, {"1": str(r.label)}) for text in (question, *asked.choices)] for r in regions)
+            return self.ask_batch(replace(asked, question=q, choices=c, regions=regions) for q, *c in relabelled)
         each = [replace(asked, regions=[replace(region, label="1")]) for region in asked.regions]
         if not each:
             return []

@@ -128,7 +128,7 @@ class VectorSet:
             )
 
 
-_TARGETS_OF_FORMAT_2 = ("own", "latest", "earlier", "others", "picture")
+_TARGETS_OF_FORMAT_2 = ("own", "latest", "earlier", "others", "picture")  # whatever the design has today
 
 
 def _migrated(stored: dict[str, Any], verdict: Verdict | None, folder: Path) -> tuple[dict[str, Any], Verdict | None]:

@@ -30,7 +30,7 @@ def random_weights(fit, rng, width=32):
     edits = fit.edits if fit else EditConfig()
     shapes = {"gains": (4, len(edits.slots), 4), "vectors.relation": (4, 4, 64), "region.word": (width + 1, 64)}
     tensors = {}
-    for name in sorted(fit.steps) if fit else ["vectors"]:
+    for name in sorted(fit.step_sizes) if fit else ["vectors"]:
         size = 1 if name.startswith("vectors") else 0.5 if name == "gains" else 0.05
         tensors[name] = size * rng.standard_normal(shapes.get(name, (4, 64)), np.float32)
     if edits.region_side:

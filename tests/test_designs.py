@@ -114,7 +114,7 @@ def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, 
     pairing, recipe = Pairing(design[0], {item.id: [said]}, 0, *design[1:]), recipe_of(*design)
     (_, start), (whole, end), (halves, _) = (fitted(asker, items, pairing, recipe, *n) for n in ([1], [4], [2, 2]))
     assert end < start and np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
-    for name in recipe.fit.steps:
+    for name in recipe.fit.step_sizes:
         assert whole[name].any()
         np.testing.assert_allclose(halves[name], whole[name], atol=1e-4)
 

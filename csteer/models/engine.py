@@ -22,7 +22,6 @@ from csteer.models.fast import Fast
 from csteer.models.layout import Layout
 from csteer.models.loading import load_chat, load_config, load_weights
 from csteer.models.proof import proven_backend
-from csteer.models.query import ChoiceStyle
 from csteer.models.region_tokens import Regions
 from csteer.models.rows import Meanwhile, Prefix, Row, Tokens, on_device
 from csteer.models.settings import ModelSettings
@@ -56,7 +55,6 @@ class Engine:
         self.model, self.decoder, self.settings = model.eval().requires_grad_(False), model.get_decoder(), settings
         use_cpu_kernels(model)
         self.chat, self.family = chat, chat.family
-        self.choice_style: ChoiceStyle = settings.choices or self.family.choices
         self.stops = chat.stops(model.generation_config.eos_token_id)
         self.context = context_of(model.config.get_text_config())
         self.backend, self.description = proven_backend(model, chat, settings)

@@ -49,7 +49,9 @@ class SteeringLearner:
 
     def __init__(self, asker: Asker, fit: Fit, plan: Plan, constants: dict[str, Any]) -> None:
         self._asker, self._fit, self._plan, self.constants = asker, fit, plan, constants
-        self.parameters = {name: torch.zeros_like(constants["starts"][name], requires_grad=True) for name in fit.steps}
+        self.parameters = {
+            name: torch.zeros_like(constants["starts"][name], requires_grad=True) for name in fit.step_sizes
+        }
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         tensors, kinds = self.tensors(), {item.kind for item in items}

@@ -43,7 +43,7 @@ def starts_and_units(
         word_size = engine.decoder.embed_tokens.weight.float().square().mean().sqrt().cpu()
         units["region.word"] = word_size.expand_as(starts["region.word"])
         units["region.place"] = word_size.expand(4, hidden)
-    units = {name: step * units.get(name, state_size) for name, step in fit.steps.items()}
+    units = {name: step * units.get(name, state_size) for name, step in fit.step_sizes.items()}
     return {"starts": {name: torch.zeros_like(unit) for name, unit in units.items()} | starts, "units": units}
 
 

@@ -3,11 +3,13 @@
 import base64
 import json
 import tarfile
+import tempfile
 import urllib.request
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from csteer import Box, load
 from csteer.files import read_json, read_jsonl
@@ -25,6 +27,13 @@ from tests.workspaces import Workspace
 
 CHAMPION = "models:/demo@champion"
 STORED = Path(__file__).parent / "format-1"
+
+
+@contextmanager
+def recorded_judge():
+    """Tests in other processes want the same port."""
+    with FileLock(Path(tempfile.gettempdir(), "csteer-judge-port.lock")), JudgeServer(port=JUDGE_PORT) as server:
+        yield server
 
 
 @pytest.fixture
@@ -53,7 +62,7 @@ def test_the_registry_its_champion_and_the_export_open_whole(workspace, tmp_path
 
 def test_the_judges_replies_are_not_paid_for_again(workspace):
     scored, rewritten, sample = workspace.rows("scores.jsonl"), workspace.rows("rewrites.jsonl"), "data/samples"
-    with JudgeServer(port=JUDGE_PORT) as server:
+    with recorded_judge() as server:
         prompts, cache = load_prompts(workspace.root / "prompts"), workspace.root / "judge-cache.db"
         with closing(open_judge(server.settings(), prompts, cache)) as judge:
             grades = judge.score(cases_of(scored, workspace.root / sample))
@@ -65,7 +74,7 @@ def test_the_judges_replies_are_not_paid_for_again(workspace):
 
 @pytest.mark.system
 def test_the_workspace_takes_a_new_build_and_the_export_answers(workspace, prefect_server):
-    with JudgeServer(port=JUDGE_PORT):
+    with recorded_judge():
         result = workspace.edit(rollout={"count": 4}).json("build")
     assert result["version"] == 2 and [version["aliases"] for version in workspace.versions()] == [["champion"], []]
     asked = ["pictures/shelf-1.png", QUESTION.format(1), "--regions", json.dumps(REGIONS), "--vectors", "export"]
