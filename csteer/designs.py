@@ -3,6 +3,7 @@
 A new design is a function that makes Pairs, and an entry in DESIGNS.
 """
 
+import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,6 @@ from csteer.weights import EditConfig, RegionSource
 
 RolloutLine = Mapping[str, Any]  # a line of rollouts.jsonl, kept.jsonl or rewrites.jsonl
 COMPARISON_WEIGHT = 3.0  # at 1, a fit on names and comparisons together leaves the comparisons half learnt
-TEACHER_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ def _taught(item: Item, rollouts: Sequence[RolloutLine], seed: int) -> list[Pair
     pairs = _pointed(item, (), seed) if labels_in(" ".join([item.question, *item.choices])) else []
     for rollout in rollouts:
         said = replace(item, id=rollout["id"], question=rollout["question"], answer=rollout["text"], choices=())
-        pairs.append(Pair(said, replace(said, answer=""), TEACHER_WEIGHT, rollout["cut_off"]))
+        weight = math.sqrt(2 + len(said.answer.split()))  # the loss is a mean over tokens, and a long answer tells more
+        pairs.append(Pair(said, replace(said, answer=""), weight, rollout["cut_off"]))
     return pairs
 
 
@@ -149,18 +150,14 @@ _POINTING = (*(f"{way} {target}" for way in ("bias", "blend") for target in _ON_
 FITTED = Fit({"vectors": 1}, _AT_MARKERS, (0.14, 0.27, 0.4, 0.54))
 POINTED = Fit({"vectors": 0.4, "gains": 1}, (*_AT_MARKERS, "attention"), _TEN_DEPTHS, EditConfig(_POINTING), passes=2)
 WITH_REGION_TOKENS = Fit(
-    {
-        "vectors": 0.4,
-        "vectors.region_tokens": 0.4,
-        "vectors.relation": 0.4,
-        "gains": 0.6,
-        "region.word": 0.5,
-        "region.place": 3,
-    },
-    ("region_tokens", "last_prompt", "attention"),
+    dict.fromkeys(
+        ["vectors", "vectors.query_all", "vectors.region_tokens", "vectors.answer_all", "vectors.relation"], 0.4
+    )
+    | {"region.correction": 0.25, "region.word": 0.4, "region.place": 2, "gains": 1},
+    ("query_all", "region_tokens", "last_prompt", "answer_all", "attention"),
     _TEN_DEPTHS,
-    EditConfig(("bias latest tokens", "bias other tokens", "bias picture", "find tokens")),
-    passes=2,
+    EditConfig(("find tokens",)),
+    passes=1,
 )
 REGION_SIDES = {"pooled": 2, "close-up": 4}
 

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from csteer.errors import UserError
 from csteer.items.item import Kind
 
-Site = Literal["query_markers", "last_prompt", "answer_markers", "answer_all", "region_tokens", "attention"]
+Site = Literal[
+    "query_all", "query_markers", "last_prompt", "answer_markers", "answer_all", "region_tokens", "attention"
+]
 Mode = Literal["all", "marker-only", "in-query", "decomposed"]
 
 

@@ -1,6 +1,8 @@
 """The teacher is the same model, shown a close-up of one region. A fit learns to say of a marker what it says there."""
 
+import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -26,32 +28,39 @@ def known_names(items: Sequence[Item]) -> dict[str, str]:
     return {labels_in(item.question)[0]: item.subject for item in items if item.subject and labels_in(item.question)}
 
 
-def teacher_questions(items: Sequence[Item], areas: Sequence[Area], bank: str, seed: int) -> Iterator[TeacherQuestion]:
+def teacher_questions(
+    items: Sequence[Item], areas: Sequence[Area], bank: str, seed: int, pictures_with: Counter[str]
+) -> Iterator[TeacherQuestion]:
     """For the picture that `items` ask about. The teacher needs no labels, but is told the classes that are known.
 
     `bank` has paragraphs of wordings, one a line, and one wording of each is asked. Those with `$other` are about two
-    regions that touch, and are asked of the whole picture.
+    regions that overlap, and are asked of the whole picture. `pictures_with` says how common each class is.
     """
     rng, names = random.Random(f"{seed}/{items[0].id}"), known_names(items)
     sorts = [paragraph.strip().splitlines() for paragraph in bank.split("\n\n") if paragraph.strip()]
     labels = list(dict.fromkeys(area.label for area in areas))
     rng.shuffle(labels)
-    one_of_each_class = list({names.get(label, label): label for label in labels}.values())
-    for label in rng.sample(one_of_each_class, min(REGIONS_A_PICTURE, len(one_of_each_class))):
+    labels.sort(key=lambda label: pictures_with[names[label]] if label in names else math.inf)
+    for label in labels[:REGIONS_A_PICTURE]:
         called = f"the {names[label]}" if label in names else "this object"
         for wording in (rng.choice(sort) for sort in sorts if "$other" not in sort[0]):
             own = [area for area in areas if area.label == label]
             yield TeacherQuestion(fill(wording, region=called), fill(wording, region=f"[{label}]"), own)
 
+    # The commoner class, in most photos a person, is more often the one that acts.
     named = [area for area in areas if area.label in names]
-    pairs = [(a.label, b.label) for a, b in permutations(named, 2) if names[a.label] != names[b.label] and _touch(a, b)]
-    rng.shuffle(pairs)
+    pairs = [(a, b) for a, b in permutations(named, 2) if pictures_with[names[a.label]] > pictures_with[names[b.label]]]
+    pairs = sorted((pair for pair in pairs if _overlap(*pair)), key=lambda pair: -_overlap(*pair))
     for (first, second), sort in zip(pairs, (sort for sort in sorts if "$other" in sort[0]), strict=False):
         wording = rng.choice(sort)
-        to_teacher = fill(wording, region=f"the {names[first]}", other=f"the {names[second]}")
-        yield TeacherQuestion(to_teacher, fill(wording, region=f"[{first}]", other=f"[{second}]"), [])
+        to_teacher = fill(wording, region=f"the {names[first.label]}", other=f"the {names[second.label]}")
+        yield TeacherQuestion(to_teacher, fill(wording, region=f"[{first.label}]", other=f"[{second.label}]"), [])
 
 
-def _touch(a: Area, b: Area) -> bool:
-    overlap = all(a.bounds[axis] < b.bounds[axis + 2] and b.bounds[axis] < a.bounds[axis + 2] for axis in (0, 1))
-    return overlap and a.picture == b.picture
+def _overlap(a: Area, b: Area) -> float:
+    """The share of the second's box that lies in the first's."""
+    share = float(a.picture == b.picture)
+    for start, end in ((0, 2), (1, 3)):
+        shared = min(a.bounds[end], b.bounds[end]) - max(a.bounds[start], b.bounds[start])
+        share *= max(shared, 0) / (b.bounds[end] - b.bounds[start])
+    return share

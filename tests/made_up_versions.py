@@ -28,7 +28,8 @@ CITING, NOT_CITING = "Which is red, [1] or [2]?", "Which number is the cat?"
 def random_weights(fit, rng, width=32):
     """For a tiny model. Without a design's `fit`, only vectors. `width` is that of a region's features."""
     edits = fit.edits if fit else EditConfig()
-    shapes = {"gains": (4, len(edits.slots), 4), "vectors.relation": (4, 4, 64), "region.word": (width + 1, 64)}
+    shapes = {"gains": (4, len(edits.slots), 4), "vectors.relation": (4, 4, 64)}
+    shapes |= dict.fromkeys(["region.word", "region.correction"], (width + 1, 64))
     tensors = {}
     for name in sorted(fit.step_sizes) if fit else ["vectors"]:
         size = 1 if name.startswith("vectors") else 0.5 if name == "gains" else 0.05

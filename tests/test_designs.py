@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -114,7 +115,7 @@ def test_fitting_lowers_the_loss_at_its_layers_alone_and_resumes_exactly(asker, 
     pairing, recipe = Pairing(design[0], {item.id: [said]}, 0, *design[1:]), recipe_of(*design)
     (_, start), (whole, end), (halves, _) = (fitted(asker, items, pairing, recipe, *n) for n in ([1], [4], [2, 2]))
     assert end < start and np.abs(whole["vectors"]).sum(1).nonzero()[0].tolist() == [1]
-    for name in recipe.fit.step_sizes:
+    for name in recipe.fit.step_sizes.keys() - ({"gains"} if "pooled" in design else set()):  # nothing is to be found
         assert whole[name].any()
         np.testing.assert_allclose(halves[name], whole[name], atol=1e-4)
 
@@ -168,15 +169,15 @@ def test_the_teacher_is_shown_a_close_up_and_told_a_class_only_where_one_is_know
         "Describe $region.\n\nIs $region on $other?",
     )
     named = [replace(first, subject="cat"), replace(first, question="What is [2]?", subject="dog")]
-    areas = asker.view(first).areas
-    unnamed, told = (list(teacher_questions(items, areas, bank, 0)) for items in ([first], named))
+    areas, counts = asker.view(first).areas, Counter(cat=1, dog=2)
+    unnamed, told = (list(teacher_questions(items, areas, bank, 0, counts)) for items in ([first], named))
     assert [q.to_student for q in unnamed] in (["Describe [1]."], ["Describe [2]."])
     assert all(q.to_teacher == "Describe this object." and q.areas[0].label in q.to_student for q in unnamed)
     assert {q.to_student.replace("[1]", "the cat").replace("[2]", "the dog") for q in told} == {
         q.to_teacher for q in told
     }
-    assert [len(q.areas) for q in told] == [1, 0]
-    lines = json.loads(jobs.teacher_answers(asker, named, bank, 0))
+    assert [(q.to_student, len(q.areas)) for q in told] == [("Describe [1].", 1), ("Is [2] on [1]?", 0)]
+    lines = json.loads(jobs.teacher_answers(asker, named, bank, 0, counts))
     assert [line["question"] for line in lines] == [q.to_student for q in told] and all(line["text"] for line in lines)
 
 

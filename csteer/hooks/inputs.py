@@ -108,7 +108,7 @@ class PromptReader:
         markers = tuple(start + at for at in tokens_in_spans(offsets, marker_spans(text)))
         opening = len(text) - len(_TURN_OPENING.sub("", text))
         first = start + sum(end <= opening for _, end in offsets)
-        return Prompt(tuple(tokens[:length]), markers, range(first, stop)), text
+        return Prompt(tuple(tokens[:length]), markers, range(first, stop), first), text
 
     def count_visual(self, tokens: Sequence[int]) -> int:
         return sum(token in self._visual for token in tokens)

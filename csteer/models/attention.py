@@ -15,7 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 NAME = "csteer"
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]  # layer, query, key, value, scale
-# [way, heads, tokens, keys]. The first way is added to the logits, and the second, if any, to the weights.
+# [way, heads, tokens, keys]. The first way is added to the logits, and the second to the weights.
 AttentionTerms = Tensor
 
 
@@ -47,7 +47,7 @@ def grouped_attention(
             # CUDA's kernel keeps nothing for the backward pass where only the mask needs it (pytorch#148476).
             folded = folded.detach().requires_grad_()
         attended = F.scaled_dot_product_attention(folded, key, value, bias, scale=scale)
-    if terms is not None and len(terms) > 1:
+    if terms is not None:
         attended = attended + terms[1].reshape(*folded.shape[:3], -1) @ value
     return attended.reshape(query.shape).transpose(1, 2)
 

@@ -80,8 +80,10 @@ class Branch:
             if position in markers:
                 self._add_marker(token)
             else:
-                last: list[Site] = ["last_prompt"] if position == len(prompt.tokens) - 1 else []
-                self.tokens.append(self._token(token, last, self._cursor.step("")))
+                site: Site = "last_prompt" if position == len(prompt.tokens) - 1 else "query_all"
+                self.tokens.append(
+                    self._token(token, [site] if position >= prompt.start else [], self._cursor.step(""))
+                )
             self.ends.append(len(self.tokens) - 1)
         finds = steering and steering.pointing and steering.pointing.finds and self._cursor.latest == NOWHERE
         # The tokens whose attention finds a region, where the question cites none.
@@ -126,7 +128,9 @@ class Branch:
         if self.steering.region_tokens and len(parts) > 1:
             tokens = [each for part in parts for each in self._chat.encode(part)]
         for each in tokens:
-            self.tokens.append(self._token(each, ["query_markers"], self._cursor.step(self._chat.piece(each))))
+            self.tokens.append(
+                self._token(each, ["query_markers", "query_all"], self._cursor.step(self._chat.piece(each)))
+            )
             if self.steering.region_tokens and self._cursor.closed != NOWHERE:
                 self._add_region(self._cursor.closed)
 
@@ -137,14 +141,16 @@ class Branch:
         aim, (opening, closing) = self._cursor.step(""), map(self._chat.encode, self._chat.family.picture_tags)
         inside = self._token(closing[0], ["region_tokens"], aim)._replace(steering=self.steering, regions=self.regions)
         *grid, word = (inside._replace(holds=place, slot=slot) for slot in range(len(self.steering.region_tokens)))
-        self.tokens += [self._token(token, [], aim) for token in opening] + grid
-        self.tokens += [self._token(token, [], aim) for token in closing] + [word]
+        self.tokens += [self._token(token, ["query_all"], aim) for token in opening] + grid
+        self.tokens += [self._token(token, ["query_all"], aim) for token in closing] + [word]
 
     def _token(self, token: int, sites: list[Site], aim: Aim) -> Token:
         if not self.steering:
             return Token(token)
         steered = tuple(site for site in sites if site in self.steering.sites)
         if aim != NO_AIM and (self.steering.pointing or self.steering.region_tokens):
-            pointed: tuple[Site, ...] = ("attention",) if self.steering.pointing else ()
+            pointed: tuple[Site, ...] = (
+                ("attention",) if self.steering.pointing and self.steering.pointing.points else ()
+            )
             return Token(token, self.steering, steered + pointed, self.regions, aim)
         return Token(token, self.steering, steered) if steered else Token(token)

@@ -23,11 +23,12 @@ class Prompt:
     tokens: tuple[int, ...]
     markers: tuple[int, ...]
     question: range  # without earlier turns and the chat format's ending
+    start: int = 0  # of the query, which may list regions before its question
 
     def after(self, earlier: Sequence[int]) -> "Prompt":
         shift = len(earlier)
         question = range(shift + self.question.start, shift + self.question.stop)
-        return Prompt((*earlier, *self.tokens), tuple(shift + at for at in self.markers), question)
+        return Prompt((*earlier, *self.tokens), tuple(shift + at for at in self.markers), question, shift + self.start)
 
 
 class Chat:
@@ -94,7 +95,9 @@ class Chat:
         markers = tuple(len(turns) + at for at in tokens_in_spans(offsets, spans))
         first = sum(end <= len(before) + query.start for _, end in offsets)
         stop = sum(start < len(text) for start, _ in offsets)
-        return Prompt((*turns, *tokens, *last_tokens), markers, range(len(turns) + first, len(turns) + stop))
+        question = range(len(turns) + first, len(turns) + stop)
+        start = len(turns) + sum(end <= len(before) for _, end in offsets)
+        return Prompt((*turns, *tokens, *last_tokens), markers, question, start)
 
     def _through_last_special(self, text: str) -> tuple[list[int], str]:
         """The tokens of chat text up to its last special one, and the text after that."""

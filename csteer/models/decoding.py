@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from csteer.models.attention import as_mask, grouped_attention, rotation_at
 from csteer.models.branch import Branch
-from csteer.models.pointing import NOWHERE
 from csteer.models.rows import GoOn, Row
-from csteer.models.steering import Pass, holdings
+from csteer.models.steering import Pass
 from csteer.models.tree import Tree
 
 LANE_ROWS = 8  # a row attends over its whole lane, masked, so a wider lane wastes more
@@ -55,13 +53,10 @@ class _Memory:
         self._values = torch.zeros_like(self._keys)
         sees = torch.zeros(len(trees), self._width, size, dtype=torch.bool)
         sees[:, :, self._used :] = torch.eye(self._width, dtype=torch.bool).repeat(1, steps)
-        self.holds = []  # for each row
         for lane, (tree, nodes) in enumerate(zip(trees, ends, strict=True)):
             shared = len(tree.prefix.tokens)
             sees[lane, :, :shared] = True
             sees[lane, : len(nodes), shared : shared + len(tree)] = tree.visibility()[nodes]
-            held = holdings(tree.tokens, shared)
-            self.holds += [F.pad(held, (0, size - len(held)), value=NOWHERE)] * len(nodes)
         self._mask = as_mask(sees[:, None], like)
         self._seats = [(lane, place) for lane, nodes in enumerate(ends) for place in range(len(nodes))]
 
@@ -77,7 +72,7 @@ class _Memory:
         keys, values, used = self._keys[layer], self._values[layer], slice(self._used)
         keys[self._lanes, :, self._columns] = key[0].transpose(0, 1)
         values[self._lanes, :, self._columns] = value[0].transpose(0, 1)
-        terms = edits.terms(layer, slice(None), query, used)
+        terms = edits.terms(layer, slice(None), query, self._used)
         if terms is not None:
             terms = torch.stack([self._by_lane(way) for way in terms])
         seen = keys[:, :, used], values[:, :, used], self._mask[..., used]
@@ -119,7 +114,7 @@ def decode_lanes(
         if step == steps - 1 or not live:
             break
         tokens = [branches[row].extend(output[row][-1:]).tokens[-1] for row in live]
-        edits = Pass(tokens, [memory.holds[row] for row in live])
+        edits = Pass(tokens)
         positions = [rows[row].prefix.next_position + len(branches[row].tokens) - 1 for row in live]
         hidden = decoder.embed_tokens(torch.tensor([token.id for token in tokens], device=hidden.device))
         rotation = rotation_at(decoder, hidden, torch.tensor([positions], device=hidden.device))

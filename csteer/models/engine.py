@@ -60,7 +60,7 @@ class Engine:
         self.backend, self.description = proven_backend(model, chat, settings)
         self.is_fast = isinstance(self.backend, Fast)
         on_cpu = model.device.type == "cpu"
-        self.token_budget = 384 if on_cpu else 4096
+        self.token_budget = 256 if on_cpu else 4096
         # A GPU looks again faster than a disk can be read, and a model's own cache has no form on disk.
         self.store = store if on_cpu and self.is_fast else None
         self._recent = LRUCache[str, Prefix](recent_bytes(model.get_memory_footprint()), lambda look: look.nbytes)
@@ -177,7 +177,7 @@ class Engine:
         ) -> None:
             bias = mask[0] if terms is None else mask[0] + terms[0]
             by_head = attention_weights(query[:, :, -1:], key, bias[:, -1:], scale)[:, 0]
-            if terms is not None and len(terms) > 1:  # a head also draws on what it blends in, with either sign
+            if terms is not None:  # a head also draws on what it blends in, with either sign
                 by_head += terms[1, :, -1]
             if layer in layers:
                 drawn.append(by_head.abs().mean(0))

@@ -43,8 +43,7 @@ class Hooks:
         self._rows, self._first = {}, first
         for number, row in enumerate(rows):
             if row and row.steering:
-                tokens = row.tokens[max(first, 0) :]
-                self._rows[number] = row, Pass(tokens, [holdings(row.tokens)] * len(tokens))
+                self._rows[number] = row, Pass(row.tokens[max(first, 0) :])
         try:
             yield
         finally:
@@ -83,7 +82,7 @@ class Hooks:
             own, terms = slice(number, number + 1), None
             if number in self._steered():
                 branch, edits = self._steered()[number]
-                terms = edits.terms(layer, slice(None), query)
+                terms = edits.terms(layer, slice(None), query, key.shape[2])
                 if (asked := branch.question) and self._first == 0:
                     del branch.found[layer:]  # without a cache, the prompt passes again for each token
                     weights = attention_weights(query[own][:, :, asked], key[own], mask[number, 0, asked], scale)

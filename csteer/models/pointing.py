@@ -12,13 +12,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from csteer.models.layout import Layout
 
 NOWHERE = -1
-TARGETS = ("own", "latest", "earlier", "others", "picture", "latest tokens", "other tokens")
+TARGETS = ("own", "latest", "earlier", "others", "picture")
 _FAINT = 1e-9  # keeps the logarithm finite for a region that no shown frame holds
 
 
@@ -38,14 +37,14 @@ class Pointing:
 
     def __init__(self, gains: Tensor, slots: Sequence[str]) -> None:
         self._gains = dict(zip(slots, gains.unbind(1), strict=True))
-        self.blends = any(slot.startswith("blend") for slot in slots)
+        self.points = any(not slot.startswith("find") for slot in slots)
         self.finds = any(slot.startswith("find") for slot in slots)
         absent = gains.new_zeros(len(gains), gains.shape[2])
         by_way = [[self._gains.get(f"{way} {target}", absent) for target in TARGETS] for way in ("bias", "blend")]
         self.by_target = torch.stack([torch.stack(way, 1) for way in by_way], 1)  # [layers, way, target, heads]
 
     def attention_on_regions(self, weights: Tensor, layout: Layout, holds: Tensor) -> Tensor:
-        """From attention weights [heads, tokens, keys] to [tokens, heads, labels]."""
+        """From attention weights [heads, tokens, keys] to [tokens, heads, labels], given the keys' `holdings`."""
         if "find tokens" in self._gains:
             spread, weights = holds == torch.arange(len(layout.labels))[:, None], weights.detach()
         else:
@@ -72,8 +71,8 @@ class Pointing:
         )
 
 
-def targets_of(aim: Aim, layout: Layout, holds: Tensor) -> Tensor:
-    """[bias or blend, targets, keys]. `holds` has the region that each key is a region token of, or NOWHERE."""
+def targets_of(aim: Aim, layout: Layout) -> Tensor:
+    """[bias or blend, targets, the keys up to the last visual one]"""
     picture = torch.tensor(layout.is_visual).float()
     shares = torch.cat([layout.shares, torch.zeros(1, len(picture))])  # the last row is NOWHERE's
     # The other regions are those that the latest is most often mistaken for.
@@ -82,9 +81,4 @@ def targets_of(aim: Aim, layout: Layout, holds: Tensor) -> Tensor:
     is_shown = regions.amax(1, keepdim=True) > _FAINT
     picture_mean = picture / picture.sum()
     region_means = regions / regions.sum(1, keepdim=True).clamp(min=_FAINT) - is_shown * picture_mean
-    on_picture = torch.stack([torch.cat([regions, picture[None]]), torch.cat([region_means, picture_mean[None]])])
-
-    cited = aim.latest if aim.own == NOWHERE else aim.own
-    on_tokens = torch.stack([holds == cited, (holds != cited) & (holds != NOWHERE)]).float()
-    on_tokens = torch.stack([on_tokens, torch.zeros_like(on_tokens)])
-    return torch.cat([F.pad(on_picture, (0, len(holds) - len(picture))), on_tokens], dim=1)
+    return torch.stack([torch.cat([regions, picture[None]]), torch.cat([region_means, picture_mean[None]])])

@@ -42,12 +42,12 @@ class Regions:
     features: Tensor
     connector: Callable[[Tensor], Tensor] | None
     look: Callable[[View], "Regions"]  # at another picture
-    _tokens: dict[tuple[str, EditConfig], Tensor] = field(default_factory=dict, init=False)
+    _tokens: dict[tuple[str, EditConfig], tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
     _features: dict[str, Tensor] = field(default_factory=dict, init=False)
 
     @torch.no_grad()
-    def tokens(self, label: str, config: EditConfig) -> Tensor:
-        """[tokens, hidden], before anything fitted is added."""
+    def tokens(self, label: str, config: EditConfig) -> tuple[Tensor, Tensor]:
+        """Before anything fitted is added, [tokens, hidden], and the mean feature in each one's cell."""
         if (label, config) not in self._tokens:
             areas = self.layout.areas(label)
             if config.region_tokens == "close-up":
@@ -68,15 +68,16 @@ class Regions:
         x0, y0, x1, y1 = np.mean([area.bounds for area in self.layout.areas(label)], axis=0).tolist()
         return torch.tensor([2 * (x0 + x1 - 1), 2 * (y0 + y1 - 1), 3 * (x1 - x0) - 1, 3 * (y1 - y0) - 1])
 
-    def _pooled(self, areas: list[Area], side: int) -> Tensor:
+    def _pooled(self, areas: list[Area], side: int) -> tuple[Tensor, Tensor]:
         patches = self.features.shape[1]
         grid = self.layout.pooled(self.features, areas, side * patches).to(self.features)
-        by_token = grid.reshape(side, patches, side, patches, -1).transpose(1, 2).reshape(side * side, -1)
-        return self.connector(by_token) if self.connector else by_token
+        by_token = grid.reshape(side, patches, side, patches, -1).transpose(1, 2).flatten(0, 1)
+        tokens = self.connector(by_token.flatten(1)) if self.connector else by_token.flatten(1)
+        return tokens, by_token.float().mean((1, 2))
 
 
 def standardised(features: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
-    """As the map to a region's word takes them."""
+    """As the fitted maps take them."""
     return torch.nn.functional.normalize((features - tensors["region.mean"]) * tensors["region.scale"], dim=-1)
 
 
@@ -98,14 +99,16 @@ class RegionTokens:
 
     def embeddings(self, regions: Regions, label: str) -> Tensor:
         """[tokens, hidden]"""
-        word_map = self.tensors["region.word"]  # [width + 1, hidden]; the last row is the offset
-        standard = standardised(regions.feature(label).to(word_map), self.tensors)
-        word = (
-            standard @ word_map[:-1] + word_map[-1] + regions.place(label).to(word_map) @ self.tensors["region.place"]
-        )
-        return torch.cat([regions.tokens(label, self.config).to(word), word[None]])
+        tokens, cells = regions.tokens(label, self.config)
+        word = self._mapped("region.word", regions.feature(label)[None])
+        word = word + regions.place(label).to(word) @ self.tensors["region.place"]
+        return torch.cat([tokens.to(word) + self._mapped("region.correction", cells), word])
 
     def relation(self, regions: Regions, latest: str, earlier: str) -> Tensor:
         """What is added at the prompt's last token, for where one region lies from another: [layers, hidden]."""
         vectors = self.tensors["vectors.relation"]  # [layers, 4, hidden]
         return torch.tanh(2 * (regions.place(latest) - regions.place(earlier))).to(vectors) @ vectors
+
+    def _mapped(self, name: str, features: Tensor) -> Tensor:
+        linear = self.tensors[name]  # [width + 1, hidden]; the last row is the offset
+        return standardised(features.to(linear), self.tensors) @ linear[:-1] + linear[-1]

@@ -88,9 +88,9 @@ def holdings(tokens: Sequence[Token], before: int = 0) -> Tensor:
 
 
 class Pass:
-    """The edits of some tokens that go through the decoder together. `holds` has the `holdings` that each sees."""
+    """The edits of some tokens that go through the decoder together."""
 
-    def __init__(self, tokens: Sequence[Token], holds: Sequence[Tensor]) -> None:
+    def __init__(self, tokens: Sequence[Token]) -> None:
         self._tokens = tokens
         self._additions: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         at_site, aims = defaultdict(list), defaultdict(list)
@@ -98,7 +98,7 @@ class Pass:
             for site in token.sites:
                 at_site[token.steering, site].append(index)
             if "attention" in token.sites:
-                aims[token.steering, token.regions, token.aim, holds[index]].append(index)
+                aims[token.steering, token.regions, token.aim].append(index)
             steering, compares = token.steering, "last_prompt" in token.sites and token.aim.earlier != NOWHERE
             if compares and steering and steering.region_tokens and token.regions:
                 for layer, shift in steering.additions_for_relation(token.regions, token.aim):
@@ -110,16 +110,16 @@ class Pass:
                 self._additions[layer].append((torch.tensor(indices), shift))
 
         # Tokens with one aim have the same terms, so those are worked out once.
-        self._members, gains, targets, self._ways = torch.zeros(len(tokens), len(aims)), [], [], 1
-        for place, ((steering, regions, aim, held), indices) in enumerate(aims.items()):
+        self._members, gains, targets = torch.zeros(len(tokens), len(aims)), [], []
+        for place, ((steering, regions, aim), indices) in enumerate(aims.items()):
             assert steering and steering.pointing and regions
             self._members[indices, place] = 1
-            self._ways = 2 if steering.pointing.blends else self._ways
             gains.append(steering.pointing.by_target)
-            targets.append(targets_of(aim, regions.layout, held))
+            targets.append(targets_of(aim, regions.layout))
         if aims:
-            self._gains = torch.stack(gains, 1)[:, :, : self._ways].unbind()  # by layer: [aims, way, target, heads]
-            self._targets = torch.stack(targets)[:, : self._ways].to(gains[0])  # [aims, way, target, keys]
+            most = max(each.shape[-1] for each in targets)
+            self._gains = torch.stack(gains, 1).unbind()  # by layer: [aims, way, target, heads]
+            self._targets = torch.stack([_padded(each, most) for each in targets]).to(gains[0])
             self._members = self._members.to(gains[0])
 
     def embed(self, hidden: Tensor, start: int = 0) -> Tensor:
@@ -143,9 +143,13 @@ class Pass:
             hidden = hidden.index_add(0, (indices - start).to(hidden.device), shift.to(hidden).expand(len(indices), -1))
         return hidden
 
-    def terms(self, layer: int, rows: slice, like: Tensor, keys: Tensor | slice = slice(None)) -> AttentionTerms | None:
+    def terms(self, layer: int, rows: slice, like: Tensor, keys: int) -> AttentionTerms | None:
         """For the tokens at `rows`, on `like`'s device and in its dtype: [way, heads, rows, keys]."""
         if not self._members.shape[1]:
             return None
-        by_aim = torch.einsum("awth,awtk->whak", self._gains[layer], self._targets[..., keys])
-        return self._members[rows].to(like) @ by_aim.to(like)
+        by_aim = torch.einsum("awth,awtk->whak", self._gains[layer], self._targets)
+        return self._members[rows].to(like) @ _padded(by_aim.to(like), keys)
+
+
+def _padded(by_key: Tensor, keys: int) -> Tensor:
+    return torch.nn.functional.pad(by_key, (0, keys - by_key.shape[-1]))

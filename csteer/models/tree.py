@@ -46,10 +46,6 @@ class Tree:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    @property
-    def tokens(self) -> list[Token]:
-        return [node.token for node in self._nodes]
-
     def add(self, branch: Branch) -> list[int]:
         """Adds a row and returns the node of each of its tokens."""
         nodes = self.extend(ROOT, branch)
@@ -84,8 +80,7 @@ class Tree:
         nodes, place_of = [self._nodes[i] for i in order], {index: place for place, index in enumerate(order)}
         like, shared, sees = self.prefix.keys, len(self.prefix.tokens), self.visibility(order)
         tokens = [node.token for node in nodes]
-        holds = holdings(tokens, shared)
-        edits = Pass(tokens, [holds] * len(tokens))
+        edits = Pass(tokens)
         start, stop = 0, sum(node.joins_after < 0 for node in nodes)
         hidden = decoder.embed_tokens(torch.tensor([token.id for token in tokens[:stop]], device=like.device))
         hidden = edits.embed(hidden)
@@ -107,14 +102,16 @@ class Tree:
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
             key = torch.cat([self.prefix.keys[layer][None], key], dim=2)
             value = torch.cat([self.prefix.values[layer][None], value], dim=2)
-            keys, attended = torch.cat([torch.arange(shared), shared + torch.arange(start, stop)]), []
             for branch, question in self._finding:
                 rows = rows_of(question, layer - 1)
                 parts = [rows[first : first + QUERIES] for first in range(0, len(rows), QUERIES)]
                 weights = (attention_weights(query[:, :, p], key, mask_of(p, start, stop), scale) for p in parts)
-                branch.find(weights, holds[keys])
+                branch.find(weights, holdings(tokens[start:stop], shared))
+            attended = []
             for first in range(0, stop - start, QUERIES):
-                terms = edits.terms(layer, slice(start + first, min(stop, start + first + QUERIES)), query, keys)
+                terms = edits.terms(
+                    layer, slice(start + first, min(stop, start + first + QUERIES)), query, key.shape[2]
+                )
                 arguments = query[:, :, first : first + QUERIES], key, value, mask_from(first, start, stop), scale
                 attended.append(grouped_attention(*arguments, terms))
             if watch:

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,13 +46,13 @@ def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float
     )
 
 
-def teacher_answers(asker: Asker, items: Sequence[Item], bank: str, seed: int) -> bytes:
+def teacher_answers(asker: Asker, items: Sequence[Item], bank: str, seed: int, pictures_with: Counter[str]) -> bytes:
     """What the model says of close-ups. Each answer is filed under the first Item on its picture."""
     rows, lines = [], []
     for _, group in groupby(items, view_key):
         first, *_ = on_picture = list(group)
         view = asker.view(first, EditConfig(region_tokens="close-up"))
-        for number, asked in enumerate(teacher_questions(on_picture, view.areas, bank, seed)):
+        for number, asked in enumerate(teacher_questions(on_picture, view.areas, bank, seed, pictures_with)):
             shown = close_up_view(view, asked.areas) if asked.areas else view
             rows.append(Row(asker.engine.prefill(shown), Query(asked.to_teacher)))
             lines.append({"id": f"{first.id}/teacher/{number}", "item": first.id, "question": asked.to_student})

@@ -17,8 +17,8 @@ from csteer.worker.fitting import said
 GAIN_UNITS = {"bias": 12.0, "blend": 1.5}
 # Shared among all heads, whose says add up. With larger steps the choice of token locks onto the first that helps at
 # all, such as the question mark, and no gradient is left to move it to the name.
-FIND_UNITS = {"find token": 20.0, "find region": 270.0, "find tokens": 540.0}
-RIDGE = 1.0
+FIND_UNITS = {"find token": 20.0, "find region": 270.0, "find tokens": 405.0}
+RIDGE = 0.8
 WORD_GAIN = 1.5  # a regression shrinks its predictions towards the mean word
 
 
@@ -42,6 +42,10 @@ def starts_and_units(
         starts = _word_map(engine, torch.tensor(features), names)
         word_size = engine.decoder.embed_tokens.weight.float().square().mean().sqrt().cpu()
         units["region.word"] = word_size.expand_as(starts["region.word"])
+        regions = engine.prefill(asker.view(items[0], fit.edits)).regions
+        assert regions
+        token_size = regions.tokens(regions.layout.labels[0], fit.edits)[0].float().square().mean().sqrt().cpu()
+        units["region.correction"] = token_size.expand_as(starts["region.word"])
         units["region.place"] = word_size.expand(4, hidden)
     units = {name: step * units.get(name, state_size) for name, step in fit.step_sizes.items()}
     return {"starts": {name: torch.zeros_like(unit) for name, unit in units.items()} | starts, "units": units}
@@ -57,7 +61,7 @@ def _word_map(engine: Engine, features: Tensor, names: Sequence[str]) -> dict[st
     word_of = {name: table[list(engine.chat.encode(f" {name or 'object'}"))].float().mean(0).cpu() for name in counts}
     given, words = standardised(features[named], statistics), torch.stack([word_of[names[place]] for place in named])
     # Rare classes count for more.
-    weights = torch.tensor([counts[names[place]] ** -0.5 for place in named])[:, None]
+    weights = torch.tensor([counts[names[place]] ** -0.75 for place in named])[:, None]
     weights /= weights.mean()
     given_mean, word_mean = (weights * given).mean(0), (weights * words).mean(0)
     centred = given - given_mean

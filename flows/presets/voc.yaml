@@ -8,7 +8,7 @@ sample:
   dataset: voc
   path: .
   size: auto  # 192 pictures, or half of a smaller dataset
-  questions: [name, name-open, name-all, is-a, which, left, left-reversed, same]
+  questions: [name, name-open, is-a, which, left, left-reversed]
 rollout: {count: 8, temperature: 1.0}
 judge: {kind: offline}
 filter: {max_score: 0.6}

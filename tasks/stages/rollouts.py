@@ -1,6 +1,7 @@
 """The stages that make a fit's material: sample, rollout, score, filter and rewrite."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,12 @@ SAMPLE = Stage("sample", "questions", (), (needs_items("sample"), _KIND), sample
 def rollout(build: Build, inputs: Inputs, output: Path) -> Counts:
     sampled, how, seed = read_items(inputs["sample"]), build.config.rollout, build.config.seed
     if build.design.has_teacher:
-        shards = in_shards([item for item in sampled if item.regions])
-        jobs = [build.job(JOBS.teacher_answers, shard, bank=build.prompts["teacher"], seed=seed) for shard in shards]
+        bank, shown = build.prompts["teacher"], {(item.media, item.subject) for item in sampled}
+        counts = Counter(name for _, name in shown if name)
+        jobs = [
+            build.job(JOBS.teacher_answers, shard, bank=bank, seed=seed, pictures_with=counts)
+            for shard in in_shards([item for item in sampled if item.regions])
+        ]
     else:
         jobs = [
             build.job(

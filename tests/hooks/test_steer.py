@@ -123,13 +123,13 @@ def test_region_tokens_leave_the_callers_tokens_and_logits_in_their_places(holdi
         length, tokens = inputs["input_ids"].shape[1], held.model.generate(**inputs, **GREEDY | twice).sequences
         logits = held.model(**inputs).logits
         assert held.generate(swapped) == [held.expected(regions=REGIONS[::-1])] != [held.expected()]
-        shares = steering.choose(picture(), CITING, ["A red one", "Blue"], REGIONS)
+        shares = steering.choose(picture(), "What is [2]?", ["A red one", "Blue"], REGIONS)
         with pytest.raises(UserError, match="`labels` would not fit"):
             held.model(**inputs, labels=inputs["input_ids"])
     assert torch.equal(tokens[1, :length], inputs["input_ids"][0])
     assert held.processor.decode(tokens[1, length:]).strip() == held.expected()
     assert logits.shape[1] == length and logits[0, -1].argmax() == tokens[0, length]
-    assert shares == pytest.approx(held.expected(choices=["A red one", "Blue"]).probabilities, abs=1e-4)
+    assert shares == pytest.approx(held.expected("What is [2]?", choices=["A red one", "Blue"]).probabilities, abs=1e-4)
 
 
 def test_marks_that_are_drawn_in_are_steered_when_a_marker_or_marked_says_so(held):

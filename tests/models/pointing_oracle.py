@@ -106,7 +106,7 @@ class PointingOracle:
 def logits_with_region_tokens(engine, view, query, answer, steering, regions):
     """From the prompt's last token on, in one whole pass over a prompt that has room for the tokens in its text."""
     model, tokenizer, (opening, closing) = engine.model, engine.chat.tokenizer, engine.family.picture_tags
-    tensors, labels, filler = steering.tensors, regions.layout.labels, tokenizer.eos_token
+    tensors, filler = steering.tensors, tokenizer.eos_token
     room = opening + filler * steering.config.region_side**2 + closing + filler
     spliced = re.sub(r"\[[^]]+\]", lambda found: found[0] + room, query.text)
     inputs = Oracle(engine).inputs(view, Query(spliced), answer)
@@ -115,24 +115,15 @@ def logits_with_region_tokens(engine, view, query, answer, steering, regions):
     start, last = texts[-1].index(spliced), len(tokens) - len(answer) - 1
     in_query = [at for at, text in enumerate(texts) if start < len(text) <= start + len(spliced)]
     inserted = [at for at in in_query if texts[at].endswith(filler)]
-
-    def cited_in(text):
-        begun = text.rpartition("[")[2]
-        is_clear = "[" in text and [label for label in labels if label.startswith(begun)] == [begun]
-        return re.findall(r"\[([^]]+)\]", text) + [begun] * is_clear
-
-    held = {at: cited_in(texts[at][start:])[-1] for at in inserted}
-    # After a list of regions, the question begins with none cited.
-    asked = [at for at in in_query if at > inserted[-1] + 1] if query.start else []
-    cited = [
-        cited_in(text[len(texts[asked[0] - 1]) if asked and at >= asked[0] else start :])
-        for at, text in enumerate(texts)
-    ]
-    targets, weights = {slot: torch.zeros(len(tokens), len(tokens)) for slot in steering.config.slots}, []
-    for at in (at for at in range(len(tokens)) if cited[at]):
-        targets["bias picture"][at] = torch.tensor([token in engine.chat.visual_tokens for token in tokens])
-        for key, label in held.items():
-            targets["bias latest tokens" if label == cited[at][-1] else "bias other tokens"][at, key] = 1
+    cited, weights = re.findall(r"\[([^]]+)\]", query.text), []
+    held = dict(zip(inserted, (label for label in cited for _ in range(len(steering.region_tokens))), strict=True))
+    after_list = [at for at in in_query if at > inserted[-1] + 1] if query.start else []
+    positions = {
+        "query_all": [at for at in range(in_query[0], last) if at not in held],
+        "region_tokens": inserted,
+        "last_prompt": [last],
+        "answer_all": list(range(last + 1, len(tokens))),
+    }
 
     def embed(_, arguments, named):
         firsts = inserted[:: len(steering.region_tokens)]
@@ -140,31 +131,26 @@ def logits_with_region_tokens(engine, view, query, answer, steering, regions):
             [steering.region_tokens.embeddings(regions, held[at]) for at in firsts]
         )
 
-    def masked(layer, _, arguments, named):
-        bias = torch.einsum("sh,sqk->hqk", tensors["gains"][layer], torch.stack(list(targets.values())))
-        return arguments, named | {"attention_mask": (bias + torch.full(bias.shape[1:], -torch.inf).triu(1))[None]}
-
     def add(edit, _, __, hidden):
         shift = tensors.get(f"vectors.{edit.site}", tensors["vectors"])[edit.layer]
-        if edit.site == "last_prompt" and len(cited[last]) > 1:
-            apart = regions.place(cited[last][-1]) - regions.place(cited[last][-2])
+        if edit.site == "last_prompt" and len(cited) > 1 and not query.start:
+            apart = regions.place(cited[-1]) - regions.place(cited[-2])
             shift = shift + torch.tanh(2 * apart) @ tensors["vectors.relation"][edit.layer]
-        hidden[0, {"region_tokens": inserted, "last_prompt": [last]}[edit.site]] += edit.strength * shift
+        hidden[0, positions[edit.site]] += edit.strength * shift
 
     with ExitStack() as stack:
         stack.callback(model.set_attn_implementation, {"text_config": model.config.text_config._attn_implementation})
         model.set_attn_implementation({"text_config": "eager"})
         stack.enter_context(engine.decoder.register_forward_pre_hook(embed, with_kwargs=True))
-        for layer, block in enumerate(engine.decoder.layers):
-            stack.enter_context(block.self_attn.register_forward_pre_hook(partial(masked, layer), with_kwargs=True))
+        for block in engine.decoder.layers:
             stack.enter_context(block.self_attn.register_forward_hook(lambda _, __, out: weights.append(out[1][0])))
         for edit in (edit for edit in steering.plan if edit.site != "attention"):
             stack.enter_context(engine.decoder.layers[edit.layer].register_forward_hook(partial(add, edit)))
         logits = model(**inputs, use_cache=False, logits_to_keep=len(answer) + 1).logits[0]
-    if asked and texts[last + 1].endswith("["):
+    if after_list and texts[last + 1].endswith("["):
         say, evidence = tensors["gains"][:, steering.config.slots.index("find tokens")], {}
         for label in set(held.values()):
-            on_it = torch.stack(weights)[:, :, asked][..., [at for at in held if held[at] == label]].sum((2, 3))
+            on_it = torch.stack(weights)[:, :, after_list][..., [at for at in held if held[at] == label]].sum((2, 3))
             evidence[tokenizer.encode(label, add_special_tokens=False)[0]] = (say * on_it.log()).sum()
         for token, amount in evidence.items():
             logits[1, token] += amount - min(evidence.values())

@@ -74,7 +74,7 @@ def test_a_box_on_whole_tokens_brings_just_those_tokens(tiny_engine, family):
     visual = embeddings[prefix.tokens == engine.model.config.image_token_id]
     side = round(len(visual) ** 0.5)
     under = visual.reshape(side, side, -1)[side // 2 :, side // 4 : 3 * side // 4]
-    close(prefix.regions.tokens("1", EditConfig((), "pooled", side // 2)), under.flatten(0, 1))
+    close(prefix.regions.tokens("1", EditConfig((), "pooled", side // 2))[0], under.flatten(0, 1))
 
 
 def test_a_mask_brings_what_it_holds_and_a_close_up_is_a_look_of_its_own(tiny_engine):
