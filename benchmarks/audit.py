@@ -15,7 +15,7 @@ from statistics import mean
 from typing import Any
 from xml.etree import ElementTree
 
-from csteer.cli.label import label
+from csteer.cli.use import label
 from csteer.datasets.own.labelled_photos import open_labels
 from csteer.files import read_jsonl
 from csteer.labelling import LINES

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from csteer.designs import DESIGNS
 from csteer.items.item import Item, Kind
 from csteer.vectors import VectorSet
 from csteer.verdict.harm import falls
@@ -48,9 +49,9 @@ def next_step(verdict: Verdict, design: str, uri: str) -> str:
         return "Next, set a model judge in params.yaml (judge.kind: openai), or evaluate on short answers."
     if verdict.result == "helps" and any(guard.needed for guard in verdict.guards.values()):
         return "Next, give the guards that are too small more questions."
-    if design == "pointed" and GENERAL in verdict.guards and not verdict.guards[GENERAL].passed:
+    if DESIGNS[design].points and GENERAL in verdict.guards and not verdict.guards[GENERAL].passed:
         return "Next, set vectorize.region_tokens to pooled, or lower evaluate.strengths, so that less is harmed."
-    if design not in ("fitted", "pointed"):
+    if not DESIGNS[design].fit:
         return "Next, try the design that optimises the vectors: csteer build --set vectorize.design=fitted"
     return "Next, try a larger sample.size and evaluate.size, other vectorize.layers, or a larger model."
 

@@ -22,8 +22,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from csteer.champion import why_not_champion
 from csteer.errors import UserError
 from csteer.registry.connection import as_seen_here, connect, explaining_mlflow, page, registry_uri, tracking_uri
-from csteer.registry.versions import NAME, URI_FILE, files_digest, own_files, read_record, read_version
-from csteer.report import naming_version
+from csteer.registry.versions import NAME, URI_FILE, files_digest, naming_version, own_files, read_record, read_version
 from csteer.vectors import VectorSet
 from csteer.verdict.words import does_harm, headline
 

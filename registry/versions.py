@@ -1,9 +1,11 @@
 """The files of a version, wherever they are: in a registry, an exported folder or a build's output."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -107,3 +109,8 @@ def registration_text(result: Mapping[str, Any], uri: str | None = None) -> str:
     }[result["changed"]]
     champion = result["champion_uri"]
     return f"{news} The champion is {champion}." if champion else f"{news} There is no champion."
+
+
+def naming_version(page: str, uri: str) -> str:
+    """A report is written before its version has a number, and until then names the vectors by their hash."""
+    return re.sub(r'(?<=<b id="version">)[^<]*', lambda _: escape(uri), page, count=1)

@@ -94,4 +94,4 @@ def attention_maps(build: Build, weights: Weights, plan: Plan, items: Sequence[I
     general = build.prompts["general-question"] if not weights.needs_regions else None
     job = build.job(JOBS.attention_maps, shown, weights=weights, plan=plan, relative_to=general)
     (maps,) = map(safetensors.numpy.load, build.run([job]))
-    return [(item, maps[item.id]) for item in shown]
+    return [(item, maps[item.id]) for item in shown if item.id in maps]  # the plain engine makes none

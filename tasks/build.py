@@ -22,6 +22,8 @@ from csteer.judge.settings import JudgeSettings
 from csteer.models.checkpoint import Checkpoint, inspect_checkpoint
 from csteer.models.query import QUERY_PROMPTS
 from csteer.models.settings import ModelSettings
+from csteer.pictures.render import render
+from csteer.pictures.view import View
 from csteer.prompts import Prompts, load_prompts
 from csteer.tasks.config import Config, make_config, read_params, with_overrides
 from csteer.tasks.progress import Listener, progress_bar
@@ -107,6 +109,9 @@ class Build:
             )
             self._items[role] = items
         return self._items[role]
+
+    def show(self, item: Item) -> View:
+        return render(item, self.config.marks, self.checkpoint.family.seen_size, self.config.model.frames)
 
     @contextmanager
     def judge(self, settings: JudgeSettings) -> Iterator[CountedJudge]:

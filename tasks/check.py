@@ -1,9 +1,8 @@
 """Reads both datasets to the last pixel, without a model, and draws a contact sheet for a person to look at."""
 
-import io
 import math
 import textwrap
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ from csteer.files import write_atomically
 from csteer.items.item import Item
 from csteer.items.regions import Size
 from csteer.pictures.identity import picture_id
+from csteer.pictures.media import encoded
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import render, view_key
-from csteer.pictures.view import SeenSize
 from csteer.tasks.build import Build
 from csteer.tasks.shards import by_picture
 
@@ -67,7 +66,7 @@ def _check(build: Build, role: Role) -> dict[str, Any]:
     sheet.unlink(missing_ok=True)
     if drawable:
         shown = [item for item in items if view_key(item) in drawable]
-        contact_sheet(shown, config.marks, _seen, sheet, survey.names)
+        contact_sheet(shown, config.marks, sheet, survey.names)
     return {
         "pictures": len(by_picture(items)),
         "questions": len(items),
@@ -87,25 +86,18 @@ def _by_class(survey: Survey) -> dict[str, dict[str, Any]]:
     }
 
 
-def contact_sheet(items: Sequence[Item], style: MarkStyle, seen: SeenSize, path: Path, names: Names) -> None:
+def contact_sheet(items: Sequence[Item], style: MarkStyle, path: Path, names: Names) -> None:
     """Writes a PNG of the first distinct views, in the proportions the model sees, each above some of its questions."""
-    distinct: dict[Hashable, list[Item]] = {}
-    for item in items:
-        if (key := view_key(item)) in distinct or len(distinct) < _MOST:
-            distinct.setdefault(key, []).append(item)
-    if not distinct:
-        raise UserError("there are no pictures for a contact sheet; check the dataset's `path` and `size`")
+    distinct = by_picture(items, view_key)[:_MOST]
     columns, rows = min(len(distinct), _COLUMNS), math.ceil(len(distinct) / _COLUMNS)
     sheet = Image.new("RGB", (columns * _SIDE, rows * (_SIDE + _CAPTION)), "white")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)  # Pillow's is Latin
-    for number, asked in enumerate(distinct.values()):
-        cell = _cell(asked[0], style, seen)
+    for number, asked in enumerate(distinct):
+        cell = _cell(asked[0], style)
         for row, line in enumerate(caption(asked, names.get(asked[0].id, {}), number)):
             ImageDraw.Draw(cell).text((4, _SIDE + row * _LINE), line, "black", font)
         sheet.paste(cell, (number % columns * _SIDE, number // columns * (_SIDE + _CAPTION)))
-    content = io.BytesIO()
-    sheet.save(content, "PNG")
-    write_atomically(path, content.getvalue())
+    write_atomically(path, encoded(sheet, "PNG"))
 
 
 def caption(asked: Sequence[Item], names: Mapping[str, str], turn: int) -> list[str]:
@@ -122,14 +114,14 @@ def caption(asked: Sequence[Item], names: Mapping[str, str], turn: int) -> list[
     return lines
 
 
-def _cell(item: Item, style: MarkStyle, seen: SeenSize) -> Image.Image:
-    view = render(item, style, seen, frames=4)
+def _cell(item: Item, style: MarkStyle) -> Image.Image:
+    view = render(item, style, _seen, frames=4)
     pictures = view.pictures[:9]
     across = math.ceil(math.sqrt(len(pictures)))
     side = _SIDE // across
     cell = Image.new("RGB", (_SIDE, _SIDE + _CAPTION), "white")
     for number, picture in enumerate(pictures):
-        as_seen = picture.resize(seen(picture.size, view.is_video))
+        as_seen = picture.resize(_seen(picture.size, view.is_video))
         tile = ImageOps.pad(as_seen, (side - 4, side - 4), color="white")
         cell.paste(tile, (number % across * side + 2, number // across * side + 2))
     return cell

@@ -12,7 +12,7 @@ from csteer.models.families.family import NO_ADAPTER, NO_LAYOUT
 from csteer.models.query import choice_answers
 from csteer.models.settings import SPREAD
 from csteer.pictures.identity import all_content_ids
-from csteer.pictures.render import frames_cited_by, render
+from csteer.pictures.render import frames_cited_by
 from csteer.pictures.view import View
 from csteer.plan import check_layers, site_groups
 from csteer.tasks.build import Build
@@ -42,11 +42,8 @@ def preflight(build: Build, download: bool = True, call_judges: bool = True) -> 
         load_chat(checkpoint.settings, load_config(checkpoint.settings))  # refuses before any data is fetched too
     downloads = [] if checkpoint.downloaded else [f"the weights of {config.model.id}"]
     sample, evaluation = (_items(build, role, download, downloads) for role in ROLES)
-    outlook: dict[str, Any] = {
-        "model": config.model.id,
-        "revision": checkpoint.settings.revision,
-        "downloads": downloads,
-    }
+    revision = checkpoint.settings.revision
+    outlook: dict[str, Any] = {"model": config.model.id, "revision": revision, "downloads": downloads}
 
     if sample is None:  # not downloaded yet; the hub's training sets have one Item a picture
         rolled_out = config.sample.most and config.sample.most * bool(build.design.reads)
@@ -155,10 +152,7 @@ def estimate(build: Build, outlook: dict[str, Any]) -> dict[str, Any]:
     from csteer.models.costs import estimate_costs
 
     config, has_data = build.config, "sample" in outlook and "evaluate" in outlook
-    if has_data:
-        view = render(build.items("sample")[0], config.marks, build.checkpoint.family.seen_size, config.model.frames)
-    else:
-        view = View((Image.new("RGB", (1024, 768)),), marked=False)
+    view = build.show(build.items("sample")[0]) if has_data else View((Image.new("RGB", (1024, 768)),), marked=False)
     costs, seconds = estimate_costs(build.setup.model, view), None
     if has_data:
         looks = outlook["sample"]["pictures"] * (1 + REGIONS_A_PICTURE * build.design.has_teacher)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from csteer.datasets.records import item_to_record
 from csteer.errors import UserError
 from csteer.files import code_digest, content_digest, digest, read_checked, write_checked
-from csteer.items.item import Item
+from csteer.items.item import Item, grouped
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.pictures.render import view_key
@@ -149,10 +149,7 @@ def run_shards(jobs: Sequence[Job], folder: Path, runner: ShardRunner) -> Iterat
 
 
 def by_picture(items: Sequence[Item], key: Callable[[Item], Hashable] = lambda item: item.media) -> list[list[Item]]:
-    pictures: dict[Hashable, list[Item]] = {}
-    for item in items:
-        pictures.setdefault(key(item), []).append(item)
-    return list(pictures.values())
+    return list(grouped(items, key).values())
 
 
 def in_shards(items: Sequence[Item]) -> list[list[Item]]:

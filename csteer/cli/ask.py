@@ -57,6 +57,8 @@ def ask(
         "regions": iter(regions or ()),
     }
     marks = [region for kind in context.meta["order"] if kind in typed for region in _regions(kind, next(typed[kind]))]
+    if each and not marks:
+        raise UserError("--each needs regions; give --box, --point, --mask or --regions")
     if compare and not vectors:
         raise UserError("--compare needs --vectors")
     if save_marked and (save_marked.suffix.lower() != ".png" or save_marked.resolve() == media.resolve()):
@@ -78,8 +80,6 @@ def ask(
             media, question, marks, asked.choices, fps=fps, max_tokens=max_tokens, marked=marked, steer=steer
         )
 
-    if each and not marks:
-        raise UserError("--each needs regions; give --box, --point, --mask or --regions")
     answers = answers_of(steer=True)
     plains = answers_of(steer=False) if compare else [None] * len(answers)
     if as_json:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from csteer.cli import ask, label, measure, serve, vectors, workflow
+from csteer.cli import ask, measure, use, vectors, workflow
 from csteer.cli.common import printable
 from csteer.errors import UserError, without_passwords
 
@@ -30,8 +30,8 @@ for command in (
 for measurement in (measure.evaluate, measure.ablate, measure.benchmark, measure.score):
     app.command(rich_help_panel="Measure")(measurement)
 app.command(cls=ask.KeepsOrder, rich_help_panel="Use")(ask.ask)
-for use in (label.label, serve.predict, serve.serve):
-    app.command(rich_help_panel="Use")(use)
+for job in (use.label, use.predict, use.serve):
+    app.command(rich_help_panel="Use")(job)
 app.add_typer(vectors.app, name="vectors", rich_help_panel="Use")
 
 _FULL = "the disk is full; free some space and run this again to resume"

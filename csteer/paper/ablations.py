@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -12,9 +11,8 @@ from PIL.Image import Image
 
 from csteer.datasets import dataset_named
 from csteer.errors import UserError
-from csteer.pictures.render import render
 from csteer.plan import Mode, describe_plan
-from csteer.report.page import BLUE, ORANGE, encoded
+from csteer.report import BLUE, ORANGE, figure_bytes
 from csteer.tasks.asking import attention_maps
 from csteer.tasks.build import Build
 from csteer.tasks.config import make_config
@@ -70,11 +68,9 @@ def attention_figure(build: Build, vector_set: VectorSet) -> bytes | None:
     if not build.checkpoint.family.knows_layout:
         return None
     kind, plan = next(iter(vector_set.plans.items()))
-    found = attention_maps(
-        build, vector_set.weights, plan, [item for item in build.items("evaluate") if item.kind == kind]
-    )
-    show = partial(render, style=build.config.marks, seen=build.checkpoint.family.seen_size)
-    return _attention([(item.question, show(item).pictures[0], maps) for item, maps in found]) if found else None
+    items = [item for item in build.items("evaluate") if item.kind == kind]
+    found = attention_maps(build, vector_set.weights, plan, items)
+    return _attention([(item.question, build.show(item).pictures[0], maps) for item, maps in found]) if found else None
 
 
 def _changes(build: Build, what: str) -> dict[str, Changes]:
@@ -120,7 +116,7 @@ def _gains(verdicts: Mapping[str, Mapping[str, Verdict]], varied: str, joined: b
         axes.set(xticks=places, xticklabels=list(variants), xlim=(-0.5, len(variants) - 0.5))
         axes.set(xlabel=varied, ylabel="points over the plain model, with 95% interval")
         axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-    return encoded(figure)
+    return figure_bytes(figure)
 
 
 def _layer_curves(sweeps: Mapping[str, Sequence[SweptCell]]) -> bytes:
@@ -135,7 +131,7 @@ def _layer_curves(sweeps: Mapping[str, Sequence[SweptCell]]) -> bytes:
         axes.set(xlabel="layer", ylabel="points over the plain model, on dev")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(frameon=False, fontsize="small")
-    return encoded(figure)
+    return figure_bytes(figure)
 
 
 def _attention(rows: Sequence[tuple[str, Image, Any]]) -> bytes:
@@ -151,7 +147,7 @@ def _attention(rows: Sequence[tuple[str, Image, Any]]) -> bytes:
                 extent = (0, picture.width, picture.height, 0)
                 heat = axes.imshow(weights, extent=extent, alpha=0.7, cmap="magma", vmin=maps.min(), vmax=maps.max())
         figure.colorbar(heat, ax=panels[-1], shrink=0.7)
-    return encoded(figure)
+    return figure_bytes(figure)
 
 
 def _panels(names: Mapping[str, Any]) -> tuple[Figure, list[Any]]:

@@ -15,7 +15,6 @@ from csteer.judge import Case, raise_if_too_many_failed
 from csteer.judge.settings import JudgeSettings
 from csteer.models.query import make_query
 from csteer.paper.scoring import read_choice, tags_of
-from csteer.pictures.render import render
 from csteer.tasks.asking import asking
 from csteer.tasks.build import Build
 from csteer.tasks.stages.evaluate import evaluate_vectors
@@ -140,14 +139,12 @@ def _api_scores(build: Build, settings: JudgeSettings, items: Sequence[Item]) ->
     """Marks only. A reply that names no choice is wrong; a failed call is left out."""
     from csteer.judge.remote import ask_api
 
-    config, seen = build.config, build.checkpoint.family.seen_size
-    views = (render(item, config.marks, seen, config.model.frames) for item in items)
     texts = (make_query(item.question, item.choices, "letter", build.prompts).text for item in items)
     with build.progress(str(settings.model), len(items), "questions") as step:
-        replies = ask_api(settings, zip(views, texts, strict=True), build.workspace.judge_cache, step)
+        replies = ask_api(settings, zip(map(build.show, items), texts, strict=True), build.workspace.judge_cache, step)
     answered = [(item, reply) for item, reply in zip(items, replies, strict=True) if reply is not None]
     to_grade = [(item, reply) for item, reply in answered if not item.choices]
-    with build.judge(config.judge) as judge:
+    with build.judge(build.config.judge) as judge:
         grades = judge.score([Case(item.question, item.answer, reply, item.rubric) for item, reply in to_grade])
     failures = ["the API model gave no answer"] * replies.count(None) + [g.reason for g in grades if g.score is None]
     raise_if_too_many_failed(failures, len(items), "calls for the API baseline")

@@ -61,7 +61,7 @@ def _category(item: Item) -> str:
 
 
 def _form(item: Item) -> str:
-    return FORMS[form_of("\n".join([item.question, *item.choices]))]
+    return FORMS[form_of(item.text)]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def coverage_of(items: Iterable[Item], clusters: Mapping[str, str], fewest: int)
     """
     pictures: dict[Kind, dict[Citing, set[str]]] = {}
     for item in items:
-        form, own = form_of("\n".join([item.question, *item.choices])), pictures.setdefault(item.kind, {})
+        form, own = form_of(item.text), pictures.setdefault(item.kind, {})
         if item.regions or item.marked or form == "markers":
             own.setdefault(form, set()).add(clusters[item.id])
     return {kind: sorted([form for form in own if len(own[form]) >= fewest] or own) for kind, own in pictures.items()}

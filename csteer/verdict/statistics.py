@@ -1,7 +1,7 @@
 """Paired comparison of two arms. Questions on one picture move together, so pictures are resampled."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from csteer.errors import UserError
-from csteer.items.item import Item
+from csteer.items.item import Item, grouped
 from csteer.verdict.record import Interval, Part, Result
 
 RESAMPLES = 9999
@@ -83,10 +83,8 @@ def _least_reach(variance: float, count: float) -> float:
 
 
 def _by_cluster(values: Mapping[str, float], clusters: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
-    grouped = defaultdict(list)
-    for item, value in values.items():
-        grouped[clusters[item]].append(value)
-    ordered = [grouped[key] for key in sorted(grouped)]
+    groups = grouped(values, clusters.__getitem__)
+    ordered = [[values[item] for item in groups[key]] for key in sorted(groups)]
     return np.array([math.fsum(group) for group in ordered]).round(9), np.array([len(group) for group in ordered])
 
 
@@ -148,8 +146,5 @@ class Paired:
         )
 
     def parts(self, items: Sequence[Item], key: Callable[[Item], K | None]) -> dict[K, Part]:
-        groups: dict[K, list[Item]] = {}
-        for item in self.scored(items):
-            if name := key(item):
-                groups.setdefault(name, []).append(item)
-        return {name: self.part(groups[name]) for name in sorted(groups)}
+        groups = grouped(self.scored(items), key)
+        return {name: self.part(groups[name]) for name in sorted(filter(None, groups))}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from csteer.items.item import Item
+from csteer.items.item import Item, grouped
 from csteer.verdict.arms import CONTROLS, Outcome, rough_items, scores_by_arm
 from csteer.verdict.harm import FAULTY, falls, rising_faults
 from csteer.verdict.record import ArmScore, Part, PickedOnTest, Referring, Rival, RivalScore, Verdict, coverage_of
@@ -99,12 +99,10 @@ def class_questions(items: Sequence[Item]) -> list[Item]:
 
 
 def by_class(paired: Paired, items: Sequence[Item]) -> dict[str, Part]:
-    classes: dict[str, list[str]] = {}
-    for item in class_questions(paired.scored(items)):
-        classes.setdefault(str(item.subject), []).append(item.id)
+    classes = grouped(class_questions(paired.scored(items)), lambda item: str(item.subject))
     return {
-        name: Part(len(ids), fmean(paired.before[i] for i in ids), fmean(paired.after[i] for i in ids))
-        for name, ids in sorted(classes.items())
+        name: Part(len(own), fmean(paired.before[i.id] for i in own), fmean(paired.after[i.id] for i in own))
+        for name, own in sorted(classes.items())
     }
 
 

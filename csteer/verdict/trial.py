@@ -7,7 +7,7 @@ import numpy as np
 
 from csteer.errors import UserError
 from csteer.files import digest
-from csteer.items.item import Item, Kind
+from csteer.items.item import Item, Kind, grouped
 from csteer.items.markers import labels_in, relabel
 from csteer.models.query import ChoiceStyle, choice_answers
 from csteer.pictures.identity import all_content_ids, side_key, unseen
@@ -68,9 +68,7 @@ def split_items(items: Sequence[Item], sampled: Collection[str], tuned_on: Colle
 
 def by_kind(items: Sequence[Item]) -> dict[Kind, list[Item]]:
     """The commonest kind comes first."""
-    kinds: dict[Kind, list[Item]] = {}
-    for item in items:
-        kinds.setdefault(item.kind, []).append(item)
+    kinds = grouped(items, lambda item: item.kind)
     return dict(sorted(kinds.items(), key=lambda pair: -len(pair[1])))
 
 

@@ -14,7 +14,6 @@ from csteer.items.item import Item, Kind, Rubric
 from csteer.items.markers import labels_in
 from csteer.judge import prompt_name
 from csteer.pictures.identity import all_content_ids
-from csteer.pictures.render import render
 from csteer.plan import edits_at, plan_for_kind
 from csteer.questions import Question, can_steer, steers_item
 from csteer.tasks.asking import asking, attention_maps, reminder_of
@@ -130,21 +129,18 @@ def grid_for(build: Build, fitted: Fitted | None, kind: Kind) -> Grid:
 def write_evaluation(
     build: Build, vector_set: VectorSet, evaluation: Evaluation, output: Path, inputs: Inputs | None = None
 ) -> None:
-    from csteer.report.page import report_page  # matplotlib takes a second to import
+    from csteer.report import report_page  # matplotlib takes a second to import
 
     write_json(output / "verdict.json", evaluation.verdict.to_json())
     write_jsonl(output / "predictions.jsonl", _predictions(evaluation))
     for name, rival in evaluation.rivals.items():
         for file, content in rival.files.items():
             write_atomically(output / name / file, content)
-    show = partial(
-        render, style=build.config.marks, seen=build.checkpoint.family.seen_size, frames=build.config.model.frames
-    )
     scores, rewrites = (read_jsonl(inputs[name]) if inputs else [] for name in ("score", "rewrite"))
     tested = evaluation.split.test, evaluation.held_out.outcomes
     looked = _attention(build, vector_set, evaluation)
     page = report_page(
-        build.config.name, evaluation.verdict, vector_set.provenance, *tested, show, scores, rewrites, looked
+        build.config.name, evaluation.verdict, vector_set.provenance, *tested, build.show, scores, rewrites, looked
     )
     write_atomically(output / "report.html", page.encode(errors="replace"))
 

@@ -11,8 +11,8 @@ from PIL import Image
 from csteer.cli.common import print_verdict
 from csteer.pictures.view import View
 from csteer.plan import Site
-from csteer.report import naming_version
-from csteer.report.page import ARMS, SITES, report_page
+from csteer.registry.versions import naming_version
+from csteer.report import ARMS, SITES, report_page
 from csteer.verdict.arms import CONTROLS, Outcome
 from tests.verdict.scripted import STORED, guard, number_of, questions, scripted_verdict
 from tests.verdict.test_guards import described

@@ -8,7 +8,7 @@ from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 from csteer import Box
 from csteer.files import write_json
 from csteer.items.item import Item
-from csteer.report.page import report_page
+from csteer.report import report_page
 from csteer.tasks.build import Build
 from csteer.tasks.rivals import RivalRun, against_steering, mean_scores, run_classifier
 from csteer.verdict import words
