@@ -9,7 +9,6 @@ from csteer.datasets.request import ROLES, NeedsDownload, Role
 from csteer.errors import UserError
 from csteer.items.item import Item, Kind
 from csteer.models.families.family import NO_ADAPTER, NO_LAYOUT
-from csteer.models.query import choice_answers
 from csteer.models.settings import SPREAD
 from csteer.pictures.identity import all_content_ids
 from csteer.pictures.render import frames_cited_by
@@ -76,7 +75,6 @@ def check_evaluation_settings(build: Build) -> None:
     _check_layers(build, "evaluate")
     for kind in by_kind(items):
         site_groups(build.config.evaluate.mode, kind)
-    choice_answers(max((item.choices for item in items), key=len), build.checkpoint.settings.choices or "text")
     _check_context(build, items, build.config.evaluate.max_tokens)
 
 
