@@ -26,9 +26,9 @@ def use_cpu_kernels(model: Any) -> None:
         return
     for module in model.modules():
         if type(module) is nn.Linear:
-            module.forward = _PackedLinear(module)  # type: ignore[method-assign]
+            module.forward = _PackedLinear(module)  # type: ignore[assignment]
         elif type(module) is nn.Conv2d:  # so that the patches come out one after the other, as the blocks read them
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
     for module in model.modules():
         # A SigLIP tower's activation is fused into the product before it.
         if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
