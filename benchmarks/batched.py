@@ -66,7 +66,7 @@ def first_token_scores(
                 positions = list(oracle.positions(edit.site, query, tokens, len(tokens)))
                 hooks.enter_context(
                     oracle.blocks[edit.layer].register_forward_hook(
-                        partial(add, row, positions, batch[row].shift(edit))
+                        partial(add, row, positions, edit.strength * batch[row].tensors["vectors"][edit.layer])
                     )
                 )
             logits = oracle.model(**padded([one] * len(batch)), logits_to_keep=1, use_cache=False).logits

@@ -128,9 +128,11 @@ def _pointed(item: Item, _: Sequence[RolloutLine], __: int) -> list[Pair]:
     return [Pair(item, replace(item, answer=""), weight)] if item.regions else []
 
 
-def _taught(item: Item, rollouts: Sequence[RolloutLine], seed: int) -> list[Pair]:
+def _taught(item: Item, rollouts: Sequence[RolloutLine], _: int) -> list[Pair]:
     """The user's labels, where a marker brings region tokens, and what the teacher said of the Item's regions."""
-    pairs = _pointed(item, (), seed) if labels_in(" ".join([item.question, *item.choices])) else []
+    # Yes or no is slow to learn, since it takes a match of region and word. A short open answer spreads to all others.
+    weight = 2.0 if len(item.choices) == 2 else 1.0 if item.choices else 0.3
+    pairs = [Pair(item, replace(item, answer=""), weight)] if item.regions and labels_in(item.text) else []
     for rollout in rollouts:
         said = replace(item, id=rollout["id"], question=rollout["question"], answer=rollout["text"], choices=())
         weight = math.sqrt(2 + len(said.answer.split()))  # the loss is a mean over tokens, and a long answer tells more
@@ -157,7 +159,7 @@ WITH_REGION_TOKENS = Fit(
     ("query_all", "region_tokens", "last_prompt", "answer_all", "attention"),
     _TEN_DEPTHS,
     EditConfig(("find tokens",)),
-    passes=1,
+    passes=2,
 )
 REGION_SIDES = {"pooled": 2, "close-up": 4}
 

@@ -161,9 +161,9 @@ class SteeredModel:
 
     def begin(self, prepared: Prepared | Question, look: "Prefix | None" = None) -> Reply:
         """Looks at the picture, unless its `look` is given. No refusal comes later, so none can fail a batch."""
+        prepared = self.prepare(prepared) if isinstance(prepared, Question) else prepared
         from csteer.models.rows import Row
 
-        prepared = self.prepare(prepared) if isinstance(prepared, Question) else prepared
         asked, view, query = prepared.asked, prepared.view, prepared.query
         with self._one_at_a_time:
             engine = self.engine

@@ -1,6 +1,5 @@
 """The teacher is the same model, shown a close-up of one region. A fit learns to say of a marker what it says there."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -39,9 +38,8 @@ def teacher_questions(
     rng, names = random.Random(f"{seed}/{items[0].id}"), known_names(items)
     sorts = [paragraph.strip().splitlines() for paragraph in bank.split("\n\n") if paragraph.strip()]
     labels = list(dict.fromkeys(area.label for area in areas))
-    rng.shuffle(labels)
-    labels.sort(key=lambda label: pictures_with[names[label]] if label in names else math.inf)
-    for label in labels[:REGIONS_A_PICTURE]:
+    one_of_each_class = list({names[label]: label for label in labels if label in names}.values())
+    for label in rng.sample(one_of_each_class or labels, min(REGIONS_A_PICTURE, len(labels))):
         called = f"the {names[label]}" if label in names else "this object"
         for wording in (rng.choice(sort) for sort in sorts if "$other" not in sort[0]):
             own = [area for area in areas if area.label == label]

@@ -91,7 +91,6 @@ def test_a_request_with_neither_marks_nor_markers_gets_the_plain_answer(workspac
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["a.png", ASKED, *FLAGS], "csteer evaluate models:/demo/1 --tune"),
         (["a.png", "Is [3] red?", *FLAGS], "[3] has no region"),
         (["a.png", ASKED, "--box", "1,2,3"], "give X0,Y0,X1,Y1"),
         (["a.png", "Is [1] red?", "--box", "10,20,900,140"], "outside"),
@@ -117,12 +116,12 @@ def test_vectors_are_refused_on_another_model_of_the_same_width_and_on_video(mod
         model.ask(["a.png", "a.png"], ASKED, CHOICES, REGIONS, fps=1)
 
 
-def test_a_served_version_names_itself_in_its_advice(workspace):
+def test_a_served_version_answers_plain_where_it_has_no_plan(workspace):
     import mlflow.pyfunc
 
     served = mlflow.pyfunc.load_model(workspace.mlflow.get_model_version_download_uri("demo", "1"))
-    with pytest.raises(mlflow.MlflowException, match="csteer evaluate models:/demo/1 --tune"):
-        served.predict(request_body(workspace, choices=[]))
+    answer = served.predict(request_body(workspace, choices=[]))
+    assert not answer["steered"] and "does not cover open questions" in answer["why_plain"]
 
 
 def test_markers_without_regions_mean_that_the_marks_are_drawn_in(model):

@@ -36,6 +36,7 @@ ARMS = {
     "wrong-regions": "control: these vectors, with each label moved to another region",
 }
 SITES = {
+    "query_all": "at every word of the question",
     "query_markers": "where the question cites a mark, as in [2]",
     "last_prompt": "just before the answer starts",
     "answer_markers": "where the answer cites a mark",

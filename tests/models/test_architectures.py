@@ -101,13 +101,13 @@ def test_the_plain_engine_samples_stops_and_resumes_as_the_fast_one(tiny_engine,
     fast = answers()
     assert not fast[1][1].cut_off
     monkeypatch.setattr(engine.model, "generation_config", engine.model.generation_config)
-    monkeypatch.setattr(engine, "runner", plain(engine, shares))
+    monkeypatch.setattr(engine, "backend", plain(engine, shares))
     assert answers() == fast
 
 
 def test_rows_that_look_for_themselves_agree_with_the_oracle(tiny_engine, monkeypatch):
     engine = tiny_engine("gemma3")
-    monkeypatch.setattr(engine, "runner", plain(engine, shares=False))
+    monkeypatch.setattr(engine, "backend", plain(engine, shares=False))
     assert_parity(engine, image(seed=9), [None, steer(DECOMPOSED), steer(EVERYWHERE)])
 
 

@@ -48,7 +48,7 @@ def test_the_command_line_refuses_before_it_imports_torch(tiny_model, tmp_path):
 def test_the_engine_counts_exactly_before_it_runs_the_model(tiny_engine, monkeypatch):
     engine = tiny_engine()
     row = Row(engine.prefill(image()), query(SHORT))
-    monkeypatch.setattr(engine, "context", len(row.prefix.tokens) + len(engine.branch(row).tokens) + 2)
+    monkeypatch.setattr(engine, "context", len(row.prefix.tokens) + len(row.branch(engine.chat).tokens) + 2)
     assert len(engine.decode([row], 2)[0].tokens) == 2
     monkeypatch.setattr(engine, "runner", None)
     for too_long in (
