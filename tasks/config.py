@@ -163,11 +163,12 @@ def write_params(path: Path, params: dict[str, Any]) -> None:
 
 
 def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    params = dict(params)
+    stored, params, keys = params, dict(params), set()
     for override in overrides:
         key, equals, text = (part.strip() for part in _unquoted(override.strip()).partition("="))
         if not equals or not key:
             raise UserError("an override has the form key=value, such as filter.max_score=0.5")
+        keys.add(key)
         *sections, last = key.split(".")
         place = params
         for section in sections:
@@ -176,6 +177,10 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
             place = place[section]
         as_typed = last in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\""
         place[last] = text if as_typed else _parse(text, f"the override of {key}")
+    for name in ("judge", "rewrite", "api_baseline"):  # a key stays with the server that it was named for
+        is_moved = f"{name}.base_url" in keys and not keys & {name, f"{name}.api_key_env"}
+        if is_moved and isinstance(stored.get(name), dict) and "api_key_env" in stored[name]:
+            params[name] = inheriting(stored[name], {k: v for k, v in params[name].items() if k != "api_key_env"})
     return params
 
 

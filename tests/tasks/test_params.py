@@ -5,6 +5,7 @@ import pytest
 
 from csteer.errors import UserError
 from csteer.tasks.build import Build
+from csteer.tasks.config import make_config, with_overrides
 from csteer.tasks.workspace import Workspace
 from tests.workspaces import csteer
 
@@ -126,3 +127,15 @@ def test_a_prompt_that_cannot_be_used_is_refused_by_name(tmp_path, name, content
 def test_help_imports_nothing_heavy():
     code = "import sys, csteer.cli.main; print({'torch', 'prefect', 'mlflow', 'numpy', 'dvc'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_key_does_not_follow_an_override_to_another_server():
+    params = {"judge": {"kind": "openai", "base_url": "https://ours.test/v1", "model": "m", "api_key_env": "OUR_KEY"}}
+
+    def variable(*overrides):
+        config = make_config(with_overrides(params, overrides))
+        return config.judge.key_variable, config.rewrite.key_variable
+
+    assert variable("judge.base_url=https://theirs.test/v1") == (None, None)
+    assert variable("judge.base_url=https://ours.test/v2") == ("OUR_KEY", "OUR_KEY")
+    assert variable("judge.base_url=https://theirs.test/v1", "judge.api_key_env=OUR_KEY") == ("OUR_KEY", "OUR_KEY")
