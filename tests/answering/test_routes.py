@@ -19,7 +19,7 @@ pytestmark = pytest.mark.system
 VERSION, TOKENS = "models:/demo@champion", 3
 QUESTIONS = [
     {"question": "What is [1]?", "choices": ["Red", "Blue"], "answer": "Red"},
-    {"question": "Which number is the cat?", "choices": ["1", "2"], "answer": "2"},
+    {"question": "Which number is the cat?", "choices": ["[1]", "[2]"], "answer": "[2]"},
     {"question": "What is [2]?", "answer": "Blue"},
     {"question": "Which number is the dog?", "answer": "[1]"},
 ]
@@ -54,7 +54,7 @@ def workspace(request, new_workspace, tmp_path_factory):
         sample=write_questions(data / "sample", range(3)),
         evaluate=write_questions(data / "test", seeds_for(data, dev=1, test=5))
         | {"strengths": [8], "max_tokens": TOKENS},
-        vectorize={"design": request.param, "steps": 2},
+        vectorize={"design": request.param, "region_tokens": "pooled", "steps": 2},
     )
     workspace.run("build")
     workspace.run("vectors", "promote", "models:/demo/1", "--force")
@@ -148,7 +148,7 @@ def test_the_examples_of_the_docs_run(workspace, tiny_model):
             exec(example, names)
             said = names["tokens"][0, names["inputs"]["input_ids"].shape[1] :]
             assert names["processor"].decode(said, skip_special_tokens=True).strip() == expected
-        with running(lambda: loaded, VERSION) as client:
+        with running(lambda: loaded) as client:
             (example,) = docs.blocks("docs/serve.md", "python")
-            exec(example.replace(":8000", f":{client.base_url.port}"), names)
+            exec(example.replace(":8000", f":{client.base_url.port}").replace(VERSION, "served"), names)
     assert names["reply"].choices[0].message.content == expected

@@ -85,7 +85,7 @@ def test_a_few_failed_calls_are_counted_and_many_fail_the_stage(new_workspace):
 def test_a_full_disk_registers_nothing_and_the_next_build_resumes(new_workspace, built, monkeypatch, where):
     def full_there(write, target):
         def guarded(*arguments, **options):
-            if where in Path(arguments[target]).parts:
+            if where in Path(arguments[target]).parts and (target or "wb" in arguments):
                 Path(arguments[target]).touch()
                 raise OSError(errno.ENOSPC, "No space left on device")
             return write(*arguments, **options)
@@ -94,7 +94,7 @@ def test_a_full_disk_registers_nothing_and_the_next_build_resumes(new_workspace,
 
     workspace = new_workspace()
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", full_there(Path.write_bytes, 0))
+        patch.setattr(Path, "open", full_there(Path.open, 0))
         patch.setattr(shutil, "copyfile", full_there(shutil.copyfile, 1))
         assert "disk is full" in workspace.error("build")
     assert workspace.versions() == []
