@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 PYTEST := "$(BIN)/pytest" -q --numprocesses auto --maxprocesses 4 --dist worksteal
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-system test-all test-lowest test-gpu lint bench
+.PHONY: install demo test test-system test-lowest test-gpu lint bench
 
 install: .venv/.installed
 
@@ -22,12 +22,9 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(PYTEST) -m "not system"
 
+# A third worker fills the time in which the others wait for servers.
 test-system: .venv/.installed-dev
-	$(PYTEST) -m system --durations=15
-
-# Both in one run, which shares their builds. A third worker fills the time in which others wait for servers.
-test-all: .venv/.installed-dev
-	$(PYTEST) --numprocesses 3 --durations=15
+	$(PYTEST) --numprocesses 3 -m system --durations=15
 
 # The engines' tests on the oldest transformers, which is laid over the installed one.
 test-lowest: .venv/.installed-dev
