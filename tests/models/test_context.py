@@ -50,7 +50,7 @@ def test_the_engine_counts_exactly_before_it_runs_the_model(tiny_engine, monkeyp
     row = Row(engine.prefill(image()), query(SHORT))
     monkeypatch.setattr(engine, "context", len(row.prefix.tokens) + len(row.branch(engine.chat).tokens) + 2)
     assert len(engine.decode([row], 2)[0].tokens) == 2
-    monkeypatch.setattr(engine, "runner", None)
+    monkeypatch.setattr(engine, "backend", None)
     for too_long in (
         lambda: engine.decode([row], 3),
         lambda: engine.score([row], [["one two three"]]),
