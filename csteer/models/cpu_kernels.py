@@ -2,9 +2,10 @@
 
 torch's own float32 products and its attention use a library that is slow on many CPUs, and in bfloat16 it lays out
 each weight anew for every product. oneDNN is about twice as fast, and keeps a weight in the layout that it reads.
+In int8 it is twice as fast again.
 """
 
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 MOST_BYTES = 4 << 30  # of weights, since they are then held twice
 QUERIES = 1024  # that attend at one go, so that their scores stay in the CPU's cache
+INT8_BLOCKS = ("Idefics3EncoderLayer", "SmolVLMEncoderLayer")  # of the towers whose answers were measured in int8
+MIXED = 64  # channels that are rotated together
 _TOWER = "csteer_tower"
 _product: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
 def use_cpu_kernels(model: Any) -> None:
-    """Changes how the model computes, and not what. It does nothing where the kernels do not apply."""
+    """It does nothing where the kernels do not apply. In float32 the results stay exact."""
     can = torch.cpu.get_capabilities()
     has_dtype = {torch.float32: can.get("avx2"), torch.bfloat16: can.get("avx512_bf16") or can.get("amx_bf16")}
     is_plain = all(weight.device.type == "cpu" and weight.dtype == model.dtype for weight in model.parameters())
@@ -29,6 +32,11 @@ def use_cpu_kernels(model: Any) -> None:
             module.forward = _PackedLinear(module)  # type: ignore[assignment]
         elif type(module) is nn.Conv2d:  # so that the patches come out one after the other, as the blocks read them
             module.to(memory_format=torch.channels_last)
+    if model.dtype == torch.bfloat16 and can.get("avx512_vnni"):
+        blocks = [module for module in model.modules() if type(module).__name__ in INT8_BLOCKS]
+        for module in nn.ModuleList(blocks).modules():
+            if type(module) is nn.Linear and module.in_features % MIXED == 0:
+                module.forward = _Int8Linear(module)  # type: ignore[assignment]
     for module in model.modules():
         # A SigLIP tower's activation is fused into the product before it.
         if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
@@ -57,6 +65,55 @@ class _PackedLinear:
     @cached_property
     def _transposed(self) -> Tensor:
         return torch.ops.mkldnn._reorder_linear_weight(self._linear.weight.T.contiguous(), QUERIES)
+
+
+class _Int8Linear(_PackedLinear):
+    """A few channels are far larger than the rest, and would leave those few of the 8 bits.
+
+    So the input and the weight are both rotated first, which evens the channels out and keeps their product.
+    """
+
+    def packed(self, given: Tensor, then: str = "none") -> Tensor:
+        bias, rotated = self._linear.bias, _rotated(given)
+        largest = rotated.abs().amax(-1, keepdim=True)
+        if then != "none":  # an activation is fused only where all tokens have one scale
+            codes, step = _in_8_bits(rotated, largest.max())
+            return self._product_of(codes, float(step), bias.float(), then)
+        codes, steps = _in_8_bits(rotated, largest)
+        return torch.addcmul(bias, self._product_of(codes, 1.0, None, then), steps)
+
+    def _product_of(self, codes: Tensor, step: float, bias: Tensor | None, then: str) -> Tensor:
+        # With signed inputs, oneDNN falls back on a kernel that is a thousand times slower.
+        unsigned = codes.view(torch.uint8).bitwise_xor_(128)
+        return torch.ops.onednn.qlinear_pointwise(
+            unsigned, step, 128, *self._codes, bias, 1.0, 0, torch.bfloat16, then, [], "tanh"
+        )
+
+    @cached_property
+    def _codes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight, with each row's step and zero."""
+        rotated = _rotated(self._linear.weight)
+        codes, steps = _in_8_bits(rotated, rotated.abs().amax(-1, keepdim=True))
+        packed = torch.ops.onednn.qlinear_prepack(codes, [QUERIES, codes.shape[1]])
+        return packed, steps.float().flatten(), torch.zeros(len(codes), dtype=torch.long)
+
+
+def _rotated(rows: Tensor) -> Tensor:
+    return _product(rows.reshape(-1, MIXED), _hadamard(), None, "none", [], "").view(rows.shape)
+
+
+@cache
+def _hadamard() -> Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < MIXED:
+        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    return (matrix / MIXED**0.5).bfloat16()
+
+
+def _in_8_bits(values: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers, and the step that one stands for. `values` is used up."""
+    step = largest.clamp(min=1e-12) / 126  # not 127, which rounding in bfloat16 could pass
+    return values.div_(step).round_().to(torch.int8), step
 
 
 class _WithGradient(torch.autograd.Function):
