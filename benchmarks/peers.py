@@ -29,6 +29,7 @@ from csteer.judge.offline.names import class_named
 from csteer.pictures.identity import picture_id
 from csteer.pictures.view import crop
 
+QUESTION = "What is [1]? Answer briefly."
 BATCH, TOKENS = 8, 8
 Naming = Callable[[Path, Sequence[Box]], Sequence[str]]
 
@@ -59,7 +60,7 @@ class OpenVinoBlocks(torch.nn.Module):
 
 
 def on_crops(model: Any, processor: Any) -> Naming:
-    content = [{"type": "image"}, {"type": "text", "text": "What is this object? Answer briefly."}]
+    content = [{"type": "image"}, {"type": "text", "text": QUESTION.replace("[1]", "this object")}]
     prompt = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
 
     def name(path: Path, boxes: Sequence[Box]) -> list[str]:
@@ -124,7 +125,7 @@ def main() -> None:
         print(f"| {name} | {median(times[1:]):.3f} |")
 
     ways: dict[str, Naming] = {
-        vectors: lambda path, boxes, model=model: model.ask_each(path, "What is [1]?", boxes, max_tokens=TOKENS)
+        vectors: lambda path, boxes, model=model: model.ask_each(path, QUESTION, boxes, max_tokens=TOKENS)
         for vectors, model in versions.items()
     }
     ways |= {"transformers": on_crops(plain, processor), "OpenVINO": on_crops(compiled, processor)}

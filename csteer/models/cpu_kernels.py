@@ -75,7 +75,7 @@ class _Int8Linear(_PackedLinear):
 
     def packed(self, given: Tensor, then: str = "none") -> Tensor:
         bias, rotated = self._linear.bias, _rotated(given)
-        largest = rotated.abs().amax(-1, keepdim=True)
+        largest = _largest(rotated)
         if then != "none":  # an activation is fused only where all tokens have one scale
             codes, step = _in_8_bits(rotated, largest.max())
             return self._product_of(codes, float(step), bias.float(), then)
@@ -93,7 +93,7 @@ class _Int8Linear(_PackedLinear):
     def _codes(self) -> tuple[Tensor, Tensor, Tensor]:
         """The weight, with each row's step and zero."""
         rotated = _rotated(self._linear.weight)
-        codes, steps = _in_8_bits(rotated, rotated.abs().amax(-1, keepdim=True))
+        codes, steps = _in_8_bits(rotated, _largest(rotated))
         packed = torch.ops.onednn.qlinear_prepack(codes, [QUERIES, codes.shape[1]])
         return packed, steps.float().flatten(), torch.zeros(len(codes), dtype=torch.long)
 
@@ -108,6 +108,10 @@ def _hadamard() -> Tensor:
     while len(matrix) < MIXED:
         matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
     return (matrix / MIXED**0.5).bfloat16()
+
+
+def _largest(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
 
 
 def _in_8_bits(values: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,12 @@
 import pytest
 import torch
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
 from transformers import AutoModelForImageTextToText
 
 from benchmarks.oracle import Oracle
+from csteer.models.cpu_kernels import use_cpu_kernels
+from csteer.models.settings import ModelSettings
 from tests.conftest import FAMILIES
 from tests.models.test_engine import SHORT, close, image, query
 
@@ -18,3 +22,14 @@ def test_logits_and_gradients_are_those_of_the_untouched_model(tiny_engine, tiny
             logits = model(**inputs, logits_to_keep=1).logits
         results.append((logits, *torch.autograd.grad(logits.max(), shift)))
     close(*results)
+
+
+@pytest.mark.system
+@torch.no_grad()
+def test_the_real_tower_stays_close_in_half_precision_and_int8():
+    picture = Image.effect_mandelbrot((512, 512), (-2, -1.5, 1, 1.5), 50).convert("RGB")
+    model, pixels = AutoModelForImageTextToText.from_pretrained(ModelSettings.id, dtype="float32"), to_tensor(picture)
+    exact = model.model.vision_model(pixels[None]).last_hidden_state
+    use_cpu_kernels(model.bfloat16())
+    quick = model.model.vision_model(pixels[None].bfloat16()).last_hidden_state
+    assert torch.cosine_similarity(quick.float(), exact, dim=-1).mean() > 0.99
