@@ -111,8 +111,10 @@ def label(
 
     boxes = LabelSet(dataset, path, images)
     run = LabelRun(boxes, BoxQuestion.of(question, choice or (), boxes), out)
-    for note in [*boxes.labels.notes, *boxes.labels.problems[:_SHOWN]]:
-        _warn(f"Warning: {note}")
+    for warning in boxes.warnings[:_SHOWN]:
+        _warn(f"Warning: {warning}")
+    if len(boxes.warnings) > _SHOWN:
+        _warn(f"... and {len(boxes.warnings) - _SHOWN:,} more warnings")
     answering = load(vectors, model)
     with run.begun(answering) as labeller:
         if why_plain := labeller.try_question():

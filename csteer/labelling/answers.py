@@ -18,8 +18,9 @@ from csteer.datasets.own.labels import Photo, folded
 from csteer.datasets.own.questions import NAME_QUESTION, as_choice
 from csteer.errors import UserError
 from csteer.files import content_digest, digest, read_checked, write_checked
-from csteer.items.item import Item
-from csteer.items.regions import Box
+from csteer.items.item import Item, grouped
+from csteer.items.limits import MAX_LABELS
+from csteer.items.regions import Box, Region
 from csteer.pictures.identity import unseen
 from csteer.pictures.media import open_picture
 from csteer.steered import Answer, SteeredModel
@@ -43,8 +44,9 @@ class AnsweredPhoto:
     lines: list[BoxLine] = field(default_factory=list)  # for each box
 
     @property
-    def regions(self) -> list[Box]:
-        return [one.box for one in self.photo.annotations if one.box and not one.error]
+    def regions(self) -> list[Region]:
+        """As a build takes them, so that its verdict and its calibration hold here."""
+        return [one.mask or one.box for one in self.photo.annotations if one.box and not one.error]
 
 
 class LabelSet:
@@ -58,6 +60,14 @@ class LabelSet:
         self._digest, self._file_names = "", {}
         if isinstance(labels, CocoLabels):
             self._digest, self._file_names = content_digest(path), labels.file_names
+
+    @property
+    def warnings(self) -> list[str]:
+        alike = [names for names in grouped(self.labels.classes, folded).values() if len(names) > 1]
+        merged = [
+            f"{' and '.join(names)} count as one class; if they differ, name them in other words" for names in alike
+        ]
+        return [*self.labels.notes, *merged, *self.labels.problems]
 
     def read(self, key: str) -> AnsweredPhoto:
         photo = self.labels.read(key)
@@ -131,9 +141,12 @@ class Labeller:
         one.lines = list(self._lines(one))
         return one
 
-    def _ask(self, pixels: Image.Image, regions: list[Box]) -> list[Answer]:
-        question = self._question
-        return self._model.ask_each(pixels, question.text, regions, list(question.choices), max_tokens=MOST_TOKENS)
+    def _ask(self, pixels: Image.Image, regions: list[Region]) -> list[Answer]:
+        text, choices, answers = self._question.text, list(self._question.choices), []
+        for start in range(0, len(regions), MAX_LABELS):
+            some = regions[start : start + MAX_LABELS]
+            answers += self._model.ask_each(pixels, text, some, choices, max_tokens=MOST_TOKENS)
+        return answers
 
     def _in_users_words(self, answer: Answer) -> BoxLine:
         written = self._question.choices
@@ -158,5 +171,9 @@ class Labeller:
                 continue
             line |= next(answers) | {"fitted": one.fitted}
             if annotation.given and (choice := self._choice_for.get(folded(annotation.given))):
-                line["doubt"] = 1 - line["probabilities"].get(annotation.given, line["probabilities"][choice])
+                if annotation.given not in line["probabilities"]:  # it spells that choice in its own way
+                    spelt = {choice: annotation.given}
+                    line["answer"] = spelt.get(line["answer"], line["answer"])
+                    line["probabilities"] = {spelt.get(name, name): p for name, p in line["probabilities"].items()}
+                line["doubt"] = 1 - line["probabilities"][annotation.given]
             yield line

@@ -24,6 +24,7 @@ class CocoExport:
         self._images: list[dict[str, Any]] = []
         self._annotations = list(self._coco.annotations) if self._coco else []
         self._category_ids = {name: number for number, name in enumerate(labels.classes, start=1)}
+        self._no_class = -1 if "0" in map(str, labels.classes.values()) else 0
 
     def add(self, one: AnsweredPhoto) -> None:
         width, height = one.photo.size
@@ -31,7 +32,8 @@ class CocoExport:
             self._images.append({"id": len(self._images) + 1, "file_name": one.name, "width": width, "height": height})
         for own, line in zip(one.photo.annotations, one.lines, strict=True):
             if self._coco:
-                self._annotations[own.place] = _annotation(json.loads(bytes(self._annotations[own.place])), line)
+                written = json.loads(bytes(self._annotations[own.place]))
+                self._annotations[own.place] = _annotation({"category_id": self._no_class} | written, line)
             elif line["box"]:
                 record: dict[str, Any] = {
                     "image_id": len(self._images),
@@ -49,7 +51,7 @@ class CocoExport:
 
 def _annotation(record: dict[str, Any], line: BoxLine) -> msgspec.Raw:
     """With the answer, and with what COCO's readers need but a detector's results lack."""
-    needed = {"id": line["id"], "category_id": 0, "iscrowd": 0, "segmentation": []}
+    needed = {"id": line["id"], "iscrowd": 0, "segmentation": []}
     if line["box"]:
         x0, y0, x1, y1 = line["box"]
         needed |= {"bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)], "area": round((x1 - x0) * (y1 - y0), 2)}

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import heapq
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -47,6 +48,7 @@ class Review:
 
     def add(self, one: AnsweredPhoto) -> None:
         """Boxes whose label is no choice come last, the least certain answer first."""
+        twins = Counter[str]()
         for own, line in zip(one.photo.annotations, one.lines, strict=True):
             if "error" in line:
                 continue
@@ -54,7 +56,9 @@ class Review:
             if doubt < LEAST_DOUBT:
                 continue
             # The browser keeps a decision under this key, so it holds for a later page that shows the same box.
-            key = "csteer " + digest([str(self._path), one.name, one.key, own.place, own.given])
+            box = digest([str(self._path), one.name, line["box"], own.given])
+            twins[box] += 1
+            key = f"csteer {box} {twins[box]}"
             rank = ("doubt" in line, doubt, -next(self._order))
             shown = _without_probabilities(line) | {"key": key, "id": str(line["id"])}  # JavaScript rounds long numbers
             card = _Card(rank, shown, one.photo.path, one.label_file, one.labels_digest, own.place)
@@ -63,7 +67,9 @@ class Review:
                 heapq.heappop(self._cards)
 
     def page(self, asked: str, answered: int, errors: int) -> bytes:
-        cards = sorted(self._cards, reverse=True)
+        # A picture and its converted copy may share a label file, in which a box is corrected once.
+        by_label = {(card.label_file, card.place): card for card in sorted(self._cards)}
+        cards = sorted(by_label.values(), reverse=True)
         for path, on_picture in grouped(cards, lambda card: card.picture).items():
             pixels = open_picture(path)
             for card in on_picture:

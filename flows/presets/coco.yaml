@@ -21,4 +21,4 @@ evaluate:
   questions: [name, name-open, name-all, is-a, which, left, left-reversed, same]
   strengths: [1]
   max_tokens: 16
-  rivals: []  # crop and lora; together they cost more than the rest of a build
+  rivals: []  # classifier, crop and lora; the last two together cost more than the rest of a build

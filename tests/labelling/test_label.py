@@ -1,4 +1,5 @@
 import json
+import re
 from unittest.mock import patch
 
 import pytest
@@ -6,11 +7,12 @@ from filelock import FileLock
 from pycocotools.coco import COCO
 
 from benchmarks import audit
-from csteer import Box
+from csteer import Box, Mask
 from csteer.datasets.own.labels import spoken
 from csteer.datasets.own.questions import NAME_QUESTION, as_choice
 from csteer.files import read_json, write_json
 from csteer.labelling import OUTPUTS, WORK
+from csteer.labelling.answers import LabelSet
 from tests.labelling.exports import BOXES, CLASSES, GIVEN, NAMES, SIZE, files_in, write_export
 from tests.made_up_versions import make_version, picture
 
@@ -102,6 +104,61 @@ def test_boxes_with_no_class_can_be_asked_any_question(export):
         folder.run(*folder.command("--question", "What colour is [1]?", "--out", "open"))
     answers = [one["attributes"]["csteer_answer"] for one in COCO(folder.root / "open/labels.coco.json").anns.values()]
     assert len(answers) == 2 and all(answers)
+
+
+def edit_coco(folder, change):
+    change(document := read_json(path := folder.root / "export/instances.json"))
+    write_json(path, document)
+
+
+def cards(folder):
+    with patch("csteer.labelling.review.LEAST_DOUBT", 0):
+        folder.label()
+    return json.loads(re.search(r'\{"boxes": .*\}', (folder.out / "review.html").read_text())[0])["boxes"]
+
+
+def test_a_decision_stays_with_its_box_when_others_are_removed(export):
+    folder = export("coco")
+    before = {card["id"]: card["key"] for card in cards(folder)}
+    edit_coco(folder, lambda document: document["annotations"].pop(0))
+    after = {card["id"]: card["key"] for card in cards(folder)}
+    assert len(after) == 5 and after.items() < before.items()
+
+
+def test_a_label_that_two_pictures_share_is_corrected_once(export):
+    folder = export("yolo")
+    picture(0, SIZE).save(folder.root / "export/images/a.jpg")
+    assert len(cards(folder)) == 6
+
+
+def test_a_repeated_picture_id_gives_its_boxes_no_answer(export):
+    folder = export("coco")
+    edit_coco(folder, lambda document: document["images"].append({"id": 10, "file_name": "c.png"}))
+    assert ["several pictures" in line.get("error", "") for line in folder.label()] == [True] * 2 + [False] * 4
+
+
+def test_a_box_with_no_class_is_not_exported_as_class_zero(export):
+    def change(document):
+        document["categories"].append({"id": 0, "name": "dust"})
+        del document["annotations"][0]["category_id"]
+
+    edit_coco(folder := export("coco"), change)
+    folder.label()
+    assert read_json(folder.out / "labels.coco.json")["annotations"][0]["category_id"] == -1
+
+
+def test_a_class_with_two_spellings_keeps_each_boxs_own(export):
+    edit_coco(folder := export("coco"), lambda document: document["categories"][1].update(name="Red Cell"))
+    assert all(line["given"] in line["probabilities"] and len(line["probabilities"]) == 2 for line in folder.label())
+    assert "red_cell and Red Cell" in LabelSet("coco", folder.root / "export/instances.json", None).warnings[0]
+
+
+def test_polygons_are_asked_about_as_a_build_takes_them_and_a_crowd_in_parts(export, model):
+    triangle = [[140, 40, 252, 40, 140, 180]]
+    edit_coco(folder := export("coco"), lambda document: document["annotations"][0].update(segmentation=triangle))
+    with patch("csteer.labelling.answers.MAX_LABELS", 1), patch.object(model, "ask_each", wraps=model.ask_each) as ask:
+        assert all("answer" in line for line in folder.label())
+    assert [Mask(triangle)] in [call.args[2] for call in ask.call_args_list]
 
 
 @each_format

@@ -75,11 +75,14 @@ class CocoLabels(Labels):
         # The format ties `iscrowd` to RLE, so some converters set it on everything.
         self._flags_crowds = not all(keys.iscrowd for keys in self._annotation_keys)
         self.ids: dict[str, int] = {}  # with each one's place
+        self._ambiguous: set[str] = set()  # ids that several pictures have
         for place, keys in enumerate(self._image_keys):
             if not (key := as_name(keys.id)):
                 self.problems.append(f"images[{place}]: `id` is missing; give a name or a number")
             elif self.ids.setdefault(key, place) != place:
                 self.problems.append(f"images[{place}]: the id {key} is repeated; give each record its own")
+                if keys.file_name != self._image_keys[self.ids[key]].file_name:
+                    self._ambiguous.add(key)
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, keys in enumerate(self._annotation_keys):
             self._places[key := as_name(keys.image_id) or ""].append(place)
@@ -117,6 +120,8 @@ class CocoLabels(Labels):
         photo.annotations = [self._annotation(place).then(self._shaped) for place in self._places.get(photo.id, ())]
         if photo.id not in self.ids:
             raise UserError(_not_listed("image_id", photo.id))
+        if photo.id in self._ambiguous:
+            raise UserError(f"several pictures have the id {photo.id}; give each its own")
         image = _Image.parse(parse_json(bytes(self._images[self.ids[photo.id]])))
         photo.path = Path(image.file_name)  # if it is not found
         photo.path = self._find(image.file_name)
