@@ -3,7 +3,8 @@
 python -m benchmarks.peers VECTORS COCO.json
 
 The version must be for a SmolVLM. Both peers show each crop as one tile, in batches, and write with `generate`. One
-has OpenVINO run the vision tower, which is nearly all of the work; install `openvino` for it.
+has OpenVINO run the vision tower, which is nearly all of the work, and csteer's oneDNN kernels the rest; install
+`openvino` for it.
 """
 
 import argparse
@@ -13,7 +14,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from itertools import cycle, islice
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -26,6 +28,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from csteer import Box, load
 from csteer.judge.offline.names import class_named
+from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.pictures.identity import picture_id
 from csteer.pictures.view import crop
 
@@ -103,7 +106,7 @@ def main() -> None:
     parser.add_argument("--boxes-in-all", type=int, default=60, help="for each count, on up to 12 photos")
     options = parser.parse_args()
 
-    versions = {vectors: load(vectors, dtype=options.dtype) for vectors in options.vectors}
+    versions = {vectors: load(vectors, device="cpu", dtype=options.dtype) for vectors in options.vectors}
     engine = versions[options.vectors[0]].engine
     settings, dtype = engine.settings, engine.model.dtype
     processor = AutoProcessor.from_pretrained(settings.id, revision=settings.revision)
@@ -113,6 +116,7 @@ def main() -> None:
     tower = compiled.model.vision_model
     tile = torch.zeros(1, tower.embeddings.num_patches, tower.config.hidden_size, dtype=dtype)
     tower.encoder = OpenVinoBlocks(tower.encoder.layers, tile)
+    use_cpu_kernels(compiled.requires_grad_(False))
     models = {"csteer": engine.model, "transformers": plain, "OpenVINO": compiled}
     print(f"{settings.id}, {dtype}, {torch.get_num_threads()} threads\n\n| the tower, on one tile | seconds |")
     seconds = defaultdict(list)
@@ -138,11 +142,13 @@ def main() -> None:
     for count in options.boxes:
         seconds, right = defaultdict(list), defaultdict(list)
         for path, objects in islice(photos, min(12, max(1, options.boxes_in_all // count))):
-            boxes, truths = zip(*islice(cycle(objects), count), strict=True)
+            # Each repeat is a little larger, so that no look at it can be reused.
+            repeats = (replace(box, x1=box.x1 + more, y1=box.y1 + more) for more in range(count) for box, _ in objects)
+            boxes, truths = list(islice(repeats, count)), [truth for _, truth in objects]
             for name, way in ways.items():
                 start, answers = time.perf_counter(), way(path, boxes)
                 seconds[name].append(time.perf_counter() - start)
-                right[name] += [class_named(a, names) == truth for a, truth in zip(answers, truths, strict=True)]
+                right[name] += [class_named(a, names) == truth for a, truth in zip(answers, truths, strict=False)]
         first = median(seconds[options.vectors[0]])
         for name, times in seconds.items():
             cells = f"{count} | {name} | {median(times):.2f} | {median(times) / first:.1f} | {fmean(right[name]):.0%}"

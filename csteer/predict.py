@@ -39,9 +39,11 @@ class _Record:
     each: bool = False
     error: str = ""
 
-    @property
-    def entry(self) -> Line:
-        return {"id": self.id, "text": self.text, "files": self.files}
+    def entry(self, answer: Line) -> Line:
+        return {"id": self.id, "text": self.text, "files": self.files, "answer": digest(answer)}
+
+    def is_as(self, entry: Line | None) -> bool:
+        return entry is not None and (entry["text"], entry["files"]) == (self.text, self.files)
 
 
 def predict_file(
@@ -61,7 +63,7 @@ def predict_file(
         except Timeout:
             raise UserError(f"another csteer predict is writing {out}; wait for it, or name another --out") from None
         answers, entries = _resume(out, journal, run, records)
-        lines = {record.line: answers[record.id] for record in records if entries.get(record.id) == record.entry}
+        lines = {record.line: answers[record.id] for record in records if record.is_as(entries.get(record.id))}
         waiting, unasked = [record for record in records if record.line not in lines], []
         if any(record.question for record in waiting):
             model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
@@ -70,8 +72,10 @@ def predict_file(
         for start in range(0, len(waiting), BATCH):
             batch = waiting[start : start + BATCH]
             results = list(zip(batch, _answer(model, batch, compare), strict=True))
+            if old := [answers[record.id] for record, line in results if "error" not in line and record.id in answers]:
+                _append(real.with_suffix(".replaced.jsonl"), old)
             _append(out, [line for record, line in results if "error" not in line or record.id not in answers])
-            _append(journal, [record.entry for record, line in results if "error" not in line])
+            _append(journal, [record.entry(line) for record, line in results if "error" not in line])
             for record, line in results:
                 if "error" in line and record.id in answers and record.line == first_lines[record.id]:
                     unasked.append(line["error"])
@@ -104,6 +108,9 @@ def _resume(out: Path, journal: Path, run: Line, records: Sequence[_Record]) -> 
         if other := _other_questions(answers, entries, records, is_same_file=began["file"] == run["file"]):
             raise UserError(f"{out} answers other questions, such as id {other[0]} of {began['file']}; {_ELSEWHERE}")
     answers = {name: {key: line[key] for key in line if key != "stale"} for name, line in answers.items()}
+    for record in records:
+        if record.is_as(entries.get(record.id)) and entries[record.id] != record.entry(answers[record.id]):
+            raise UserError(f"the answer to id {record.id} in {out} is not the one that was written; {_ELSEWHERE}")
     write_jsonl(journal, [run, *entries.values()])
     write_jsonl(out, answers.values())
     return answers, entries
@@ -112,14 +119,14 @@ def _resume(out: Path, journal: Path, run: Line, records: Sequence[_Record]) -> 
 def _other_questions(
     answers: dict[Any, Line], entries: dict[Any, Line], records: Sequence[_Record], is_same_file: bool
 ) -> list[Any]:
-    """A file may be edited. Another file, or one in which no answered record is left as it was, replaces nothing."""
+    """A file may be edited. Another file, or one in which most answered records have changed, replaces nothing."""
     now = {record.id: record for record in reversed(records)}
     if gone := [name for name in answers if name not in now]:
         return gone
     if not is_same_file:
-        return [name for name, entry in entries.items() if entry != now[name].entry]
+        return [name for name, entry in entries.items() if not now[name].is_as(entry)]
     edited = [name for name, entry in entries.items() if entry["text"] != now[name].text]
-    return edited if len(edited) == len(entries) else []
+    return edited if len(edited) > len(entries) / 2 else []
 
 
 def _whole_lines(path: Path) -> list[Line]:

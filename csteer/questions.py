@@ -221,8 +221,9 @@ class Presenter:
 
     def query(self, asked: Question, edits: EditConfig = EditConfig(), reminder: str = "") -> Query:
         query = make_query(asked.question, tuple(asked.choices), self._style, self.prompts, reminder)
-        # Only the choices are markers, as in "Which is the cat?".
-        return query if query.markers or edits.region_tokens == "none" else query.listing(labels_in(asked.text))
+        # Choices that are scored as text are not in the prompt, as the markers of "Which is the cat?".
+        unseen = [label for label in labels_in(asked.text) if label not in labels_in(query.cited)]
+        return query.listing(unseen) if unseen and edits.region_tokens != "none" else query
 
     def answers(self, choices: Sequence[str]) -> tuple[str, ...]:
         """What the model would have to say to pick each choice."""

@@ -62,7 +62,7 @@ def reminder_of(build: Build) -> str:
 def _answers(build: Build, items: Sequence[Item], arms: Sequence[Arm], job: JobOf) -> Iterator[list[Said]]:
     shards = in_shards(items)
     names = [arm.name for arm in arms]
-    label = f"evaluate: {len(arms) - 1} Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
+    label = "evaluate: trying Plans" if names[-1].startswith("cell") else f"evaluate: {', '.join(names)}"
     jobs = [job(shard) for shard in shards]
     for result, shard in zip(build.run(jobs, label), shards, strict=True):
         yield [(item, arm, row) for (item, arm), row in zip(product(shard, arms), json.loads(result), strict=True)]

@@ -14,7 +14,7 @@ from csteer.designs import DESIGNS
 from csteer.errors import UserError, key_hint, without_passwords
 from csteer.files import write_atomically
 from csteer.items.limits import check_characters
-from csteer.judge.settings import JudgeSettings, inheriting
+from csteer.judge.settings import JudgeSettings, inheriting, server_of
 from csteer.models.settings import ModelSettings
 from csteer.pictures.overlay import MarkStyle
 from csteer.plan import Mode
@@ -178,10 +178,15 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
         as_typed = last in _TEXT_KEYS and text not in ("", "null") and text[0] not in "'\""
         place[last] = text if as_typed else _parse(text, f"the override of {key}")
     for name in ("judge", "rewrite", "api_baseline"):  # a key stays with the server that it was named for
-        is_moved = f"{name}.base_url" in keys and not keys & {name, f"{name}.api_key_env"}
-        if is_moved and isinstance(stored.get(name), dict) and "api_key_env" in stored[name]:
-            params[name] = inheriting(stored[name], {k: v for k, v in params[name].items() if k != "api_key_env"})
+        is_moved = _server_of(params, name) != _server_of(stored, name) and not keys & {name, f"{name}.api_key_env"}
+        if is_moved and isinstance(params.get(name), dict) and "api_key_env" in params[name]:
+            params[name] = params[name] | {"api_key_env": None}
     return params
+
+
+def _server_of(params: dict[str, Any], name: str) -> list[str]:
+    sections = [params.get("judge"), params.get(name)] if name == "rewrite" else [params.get(name)]
+    return server_of({key: value for each in sections if isinstance(each, dict) for key, value in each.items()})
 
 
 def _unquoted(override: str) -> str:

@@ -40,11 +40,12 @@ def random_weights(fit, rng, width=32):
 
 
 def make_version(folder, model, pointed=False, sites=("query_markers", "last_prompt", "answer_markers"), **covers):
-    """`pointed` may name its region tokens. `covers` gives each kind's forms, and perhaps `modality` and `seed`."""
+    """`pointed` may name its region tokens. `covers` gives each kind's forms, and `modality`, `seed`, `max_pixels`."""
     modality, rng = covers.pop("modality", "image"), np.random.default_rng(covers.pop("seed", 0))
+    max_pixels = covers.pop("max_pixels", 160_000)
     covers = covers or {"open": BOTH, "choices": BOTH}
     stored = read_version(STORED, "stored")
-    settings = inspect_checkpoint(ModelSettings(str(model), dtype="float32", max_pixels=160_000)).settings
+    settings = inspect_checkpoint(ModelSettings(str(model), dtype="float32", max_pixels=max_pixels)).settings
     provenance = replace(
         stored.provenance, model=settings, modality=modality, design="pointed" if pointed else "fitted"
     )

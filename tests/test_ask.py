@@ -97,6 +97,7 @@ def test_a_request_with_neither_marks_nor_markers_gets_the_plain_answer(workspac
         (["b.png", ASKED], "does not exist"),
         (["a.png", "?" * 30_000], "limit"),
         (["a.png", ASKED, "--save-marked", "a.png"], "not the picture's own"),
+        (["a.png", ASKED, "--mask", "m.png", "--save-marked", "m.png"], "nor a mask's"),
     ],
 )
 def test_a_bad_question_is_refused_with_its_cause(workspace, arguments, message):

@@ -61,8 +61,10 @@ def ask(
         raise UserError("--each needs regions; give --box, --point, --mask or --regions")
     if compare and not vectors:
         raise UserError("--compare needs --vectors")
-    if save_marked and (save_marked.suffix.lower() != ".png" or save_marked.resolve() == media.resolve()):
-        raise UserError("--save-marked needs a name that ends in .png and is not the picture's own")
+    inputs = [media, *(mark.source for mark in marks if isinstance(mark, Mask) and isinstance(mark.source, Path))]
+    is_input = save_marked and any(save_marked.resolve().is_relative_to(path.resolve()) for path in inputs)
+    if save_marked and (save_marked.suffix.lower() != ".png" or is_input):
+        raise UserError("--save-marked needs a name that ends in .png and is not the picture's own, nor a mask's")
     from csteer.files import check_writable
     from csteer.pictures.media import side_by_side
     from csteer.steered import Answer, Question

@@ -91,5 +91,9 @@ class JudgeSettings:
 def inheriting(judge: dict[str, Any], rewrite: dict[str, Any]) -> dict[str, Any]:
     """The rewriter's settings, with the judge's as defaults. The judge's key stays with the judge's server."""
     merged = judge | rewrite
-    ours, theirs = (str(settings.get("base_url")).split("/")[:3] for settings in (merged, judge))
-    return merged if ours == theirs else merged | {"api_key_env": rewrite.get("api_key_env")}
+    return merged if server_of(merged) == server_of(judge) else merged | {"api_key_env": rewrite.get("api_key_env")}
+
+
+def server_of(settings: dict[str, Any]) -> list[str]:
+    """The scheme, host and port."""
+    return str(settings.get("base_url")).split("/")[:3]

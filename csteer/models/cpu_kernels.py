@@ -27,12 +27,14 @@ def use_cpu_kernels(model: Any) -> None:
     is_plain = all(weight.device.type == "cpu" and weight.dtype == model.dtype for weight in model.parameters())
     if not (_product and is_plain and has_dtype.get(model.dtype) and model.get_memory_footprint() < MOST_BYTES):
         return
+    if not _is_right(_PackedLinear, model.dtype):
+        return
     for module in model.modules():
         if type(module) is nn.Linear:
             module.forward = _PackedLinear(module)  # type: ignore[assignment]
         elif type(module) is nn.Conv2d:  # so that the patches come out one after the other, as the blocks read them
             module.to(memory_format=torch.channels_last)
-    if model.dtype == torch.bfloat16 and can.get("avx512_vnni"):
+    if model.dtype == torch.bfloat16 and can.get("avx512_vnni") and _is_right(_Int8Linear, model.dtype):
         blocks = [module for module in model.modules() if type(module).__name__ in INT8_BLOCKS]
         for module in nn.ModuleList(blocks).modules():
             if type(module) is nn.Linear and module.in_features % MIXED == 0:
@@ -43,6 +45,18 @@ def use_cpu_kernels(model: Any) -> None:
             module.fc1.forward, module.activation_fn = partial(module.fc1.forward.packed, then="gelu"), nn.Identity()
     if getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None) == "sdpa":
         model.set_attn_implementation({"vision_config": _TOWER})
+
+
+@cache
+@torch.no_grad()
+def _is_right(kernel: type["_PackedLinear"], dtype: torch.dtype) -> bool:
+    """torch does not promise these operators, so each is tried on a small product before it is used."""
+    with torch.random.fork_rng(devices=[]):
+        linear, given = nn.Linear(MIXED, MIXED, dtype=dtype), torch.randn(8, MIXED, dtype=dtype)
+    try:
+        return torch.allclose(kernel(linear)(given), linear(given), atol=0.1)
+    except (RuntimeError, AttributeError):
+        return False
 
 
 class _PackedLinear:

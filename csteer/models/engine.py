@@ -104,7 +104,8 @@ class Engine:
     def check_fits(self, row: Row, answer_tokens: int = 0) -> None:
         prompt = self.chat.prompt(row.prefix.before_query, row.query)
         inserts = row.steering and row.steering.region_tokens
-        inserted = len(row.query.markers) * (len(inserts) + 4) if inserts else 0  # with their tags
+        tags = sum(len(self.chat.encode(tag)) for tag in self.family.picture_tags) if inserts else 0
+        inserted = len(row.query.markers) * (len(inserts) + tags) if inserts else 0
         check_tokens(self.context, len(row.prefix.tokens), len(prompt.tokens) + inserted, answer_tokens)
 
     def steered_tokens(self, row: Row, answer: Sequence[int] = ()) -> list[dict[str, Any]]:

@@ -56,10 +56,15 @@ class Query:
     earlier: str = ""  # the chat text of the turns between the last picture and this
     start: int = 0  # of the question in the text, after any regions that are listed
 
+    @property
+    def cited(self) -> str:
+        return " ".join(self.text[start:end] for start, end in self.markers)
+
     def listing(self, labels: Sequence[str]) -> "Query":
-        """With those markers before it, so that their region tokens are there. It has none of its own."""
+        """With those markers before it, so that their region tokens are there."""
         listed = "".join(f"[{label}]" for label in labels) + "\n"
-        return Query(listed + self.text, tuple(marker_spans(listed)), self.earlier, len(listed))
+        own = ((start + len(listed), end + len(listed)) for start, end in self.markers)
+        return Query(listed + self.text, (*marker_spans(listed), *own), self.earlier, len(listed))
 
 
 def make_query(

@@ -110,6 +110,7 @@ def render_pictures(
     limits.check_regions(regions)
     regions = label_regions(regions)
     drawn = regions if draw and not marked else ()
+    enlarge = bool(regions) and not marked  # drawn or not, so that a picture has one size and one layout of tiles
     limits.check_marks(len({region.label for region in drawn}))
     if fps is not None and not isinstance(media, Clip):
         media = clip_of_pictures(media, fps)
@@ -117,11 +118,11 @@ def render_pictures(
         sizes = [media.size] * len(media.times)
         kept = choose_frames(len(sizes), frames, cited_frames(text), regions)
         played = max(1, round(media.size[0] * media.pixel_aspect)), media.size[1]  # regions stay in the stored pixels
-        canvases = [canvas_size(played, seen(played, True), bool(drawn), len(kept))] * len(kept)
+        canvases = [canvas_size(played, seen(played, True), enlarge, len(kept))] * len(kept)
     else:
         limits.check_image_count(len(media))
         sizes, kept = list(map(picture_size, media)), list(range(len(media)))
-        canvases = [canvas_size(size, seen(size, False), bool(drawn), len(sizes)) for size in sizes]
+        canvases = [canvas_size(size, seen(size, False), enlarge, len(sizes)) for size in sizes]
     check_cost({frame: sizes[frame] for frame in kept}, canvases, regions, drawn)
     check_drawable(regions, sizes)
     if isinstance(media, Clip):

@@ -134,6 +134,9 @@ def read_chat_request(body: bytes) -> ChatRequest:
     pictures, turns, text = _conversation(given.messages)
     if given.regions and not pictures:
         raise UserError("there are regions but no picture; add it to a user message as an image_url part")
+    has_default_frame = any("frame" not in region.model_fields_set for region in given.regions)
+    if has_default_frame and sum(None in turn.parts for turn in turns) > 1:
+        raise UserError("several messages have pictures; give each region its `frame`, which counts them from 0")
     most = given.max_tokens if given.max_completion_tokens is None else given.max_completion_tokens
     question = Question(
         pictures,

@@ -62,6 +62,7 @@ def test_a_killed_run_resumes_and_asks_again_only_what_is_missing_or_changed(fol
     write_jsonl(folder.root / "q.jsonl", [record(10), record(0, question="What is [1]? 0"), *map(record, range(1, 10))])
     assert asked_during(folder) == [10, 0]
     assert [line["id"] for line in read_jsonl(out)] == ["10", *map(str, range(10))]
+    assert (folder.root / "out/a.replaced.jsonl").read_bytes() == whole.splitlines(keepends=True)[0]
 
 
 def test_answers_are_written_as_they_come(folder):
@@ -110,12 +111,21 @@ def test_other_questions_under_the_same_ids_are_refused(folder):
     folder.run(*PREDICT)
     whole = (folder.root / "out/a.jsonl").read_bytes()
     tuesday = [record(number, question="What is [2]?") for number in range(10)]
-    for name, records in [("tue.jsonl", [record(0), *tuesday[1:]]), ("q.jsonl", tuesday)]:
+    for name, records in [("tue.jsonl", [record(0), *tuesday[1:]]), ("q.jsonl", [record(0), *tuesday[1:]])]:
         write_jsonl(folder.root / name, records)
         assert "answers other questions" in folder.error("predict", name, *PREDICT[2:])
     write_jsonl(folder.root / "renamed.jsonl", map(record, range(10)))
     folder.run("predict", "renamed.jsonl", *PREDICT[2:])
     assert (folder.root / "out/a.jsonl").read_bytes() == whole
+
+
+def test_another_runs_output_that_is_put_back_is_not_taken_for_this_ones(folder):
+    folder.run(*PREDICT)
+    monday = (out := folder.root / "out/a.jsonl").rename(folder.root / "monday.jsonl")
+    write_jsonl(folder.root / "q.jsonl", [record(number, question="What is [2]?") for number in range(10)])
+    folder.run(*PREDICT)
+    monday.replace(out)
+    assert "not the one that was written" in folder.error(*PREDICT)
 
 
 def test_a_picture_that_is_replaced_under_the_same_size_and_time_is_asked_about_again(folder):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache, GenerationConfig
 
-from csteer import UserError
+from csteer import Box, UserError
 from csteer.hooks.calls import steering_hooks
 from csteer.registry import load, steer
 from csteer.registry.versions import open_vectors
@@ -82,6 +82,21 @@ def test_a_batch_of_prepared_inputs_gives_the_answers_of_load(holding, family, p
         shares = steering.choose(picture(), "Which is nearer?", ["[1]", "[2]"], REGIONS)
     assert shares == pytest.approx(held.expected("Which is nearer?", choices=["[1]", "[2]"]).probabilities, abs=1e-4)
     assert held.expected() != held.expected(steer=False)
+
+
+def test_a_picture_has_the_same_tiles_with_and_without_its_marks(tiny_model, tmp_path):
+    held = Held(tiny_model("internvl"), make_version(tmp_path, tiny_model("internvl"), "pooled", max_pixels=None))
+    with held.steer() as steering:
+        answers = held.generate(steering.inputs(square := picture(0, (250, 250)), CITING, regions=REGIONS))
+    assert answers == [held.expected(shown=square)]
+
+
+def test_a_region_that_only_the_choices_cite_is_seen(holding):
+    def shares(last):
+        asked = {"choices": ["[2]", "[3]"], "regions": [*REGIONS, last]}
+        return holding(pointed="pooled").expected("Which is nearest to [1]?", **asked).probabilities
+
+    assert shares(Box(0, 0, 40, 40)) != shares(Box(100, 100, 180, 150))
 
 
 @pytest.mark.parametrize("family", ["gemma3", "llava_onevision"])

@@ -237,6 +237,8 @@ def test_pictures_are_answered_wherever_they_stand_beside_the_question(client):
     interleaved = {"role": "user", "content": first["content"] + second["content"]}
     together = user_message(f"Look.\n{CITING}", picture(), picture(1))
     assert said(client, messages=[interleaved]) == said(client, messages=[together])
+    with pytest.raises(openai.BadRequestError, match="give each region its `frame`"):
+        said(client, messages=[first, {"role": "assistant", "content": "Seen."}, second])
 
 
 @contextmanager

@@ -139,3 +139,7 @@ def test_a_key_does_not_follow_an_override_to_another_server():
     assert variable("judge.base_url=https://theirs.test/v1") == (None, None)
     assert variable("judge.base_url=https://ours.test/v2") == ("OUR_KEY", "OUR_KEY")
     assert variable("judge.base_url=https://theirs.test/v1", "judge.api_key_env=OUR_KEY") == ("OUR_KEY", "OUR_KEY")
+    params["rewrite"] = {"api_key_env": "ITS_KEY"}
+    assert variable("judge.base_url=https://theirs.test/v1") == (None, None)
+    assert variable("judge={kind: openai, base_url: 'https://theirs.test/v1', model: m}") == (None, None)
+    assert variable("judge.model=other") == ("OUR_KEY", "ITS_KEY")

@@ -143,7 +143,8 @@ class CocoLabels(Labels):
 
     def _shaped(self, annotation: Annotation) -> Annotation:
         given = _Annotation.parse(parse_json(bytes(self.annotations[annotation.place])))
-        from_cvat = isinstance(given.attributes, dict)  # which flags each mask that is drawn with a brush
+        # CVAT flags each mask that is drawn with a brush as a crowd.
+        from_cvat = isinstance(given.attributes, dict) and any(not key.startswith("csteer") for key in given.attributes)
         skipped = "a crowd" if given.iscrowd and self._flags_crowds and not from_cvat else None
         mask = Mask(given.segmentation) if given.segmentation else None
         if not (given.bbox or mask) and given.keypoints:

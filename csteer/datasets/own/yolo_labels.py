@@ -148,13 +148,14 @@ class YoloLabels(Labels):
                 f"{source} names {len(given)} classes, but their number is given as {self._settings.nc:g}; "
                 "one name lost or added shifts all that follow it, so mend whichever is wrong"
             )
-        above = {parent for folder in folders for parent in folder.parents if parent.is_relative_to(self._root)}
         beside = {*folders, *(Path(picture) for picture in map(os.path.dirname, self.ids.values()))}
-        # Settings choose among the lists at the top, of which Darknet keeps many.
-        near = sorted(filter(os.path.isdir, beside | (above - {self._root} if source else above)))
-        self.shared_files = [
-            file for folder in near for file in sorted(folder.iterdir()) if _NAMES_FILE.fullmatch(file.name)
-        ]
+        tops = {self._root, Path(os.path.commonpath(list(beside)))}  # `path` may lead out of the settings' folder
+        above = {parent for folder in folders for parent in folder.parents if any(map(parent.is_relative_to, tops))}
+        near = sorted(filter(os.path.isdir, beside | above))
+        lists = [file for folder in near for file in sorted(folder.iterdir()) if _NAMES_FILE.fullmatch(file.name)]
+        # Settings choose among the .names files at the top, of which Darknet keeps many.
+        spare = set(self._root.glob("*.names")) if source and self._root not in beside else set()
+        self.shared_files = [file for file in lists if file not in spare and file != source]
         named = {number: (name, source) for number, name in given.items()}
         for file in self.shared_files:
             for number, name in _names_in(file).items():
@@ -197,7 +198,10 @@ class YoloLabels(Labels):
             raise UserError(f"the line has {len(values) + 1} numbers; {_LINE}. Poses need `kpt_shape` in data.yaml")
         values, slack = (values[:4], _SLACK) if is_box else (values, 0.5)  # a turned box's corner may be far out
         if not all(math.isfinite(value) and -slack <= value <= 1 + slack for value in values):
-            raise UserError("the numbers are not between 0 and 1; divide pixels by the picture's width and height")
+            raise UserError(
+                "the numbers are not between 0 and 1; divide pixels by the picture's width and height, "
+                "and end a polygon with its last corner, not a track's number"
+            )
         annotation = replace(annotation, given=self._named.get(int(kind)) if self._named else None)
         if not is_box:
             box = Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))

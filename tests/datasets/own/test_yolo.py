@@ -149,6 +149,7 @@ def folders_drawn(path):
         ({"coco.names": "owl\ndog", "train/_darknet.labels": "dog\nowl"}, r"coco\.names but 'dog' in .*_darknet"),
         ({"data.yaml": NAMES, "train/classes.txt": "dog\ncat"}, r"class 1 .*data\.yaml but 'cat' in .*classes\.txt"),
         ({"valid/classes.txt": "owl\ndog", "train/classes.txt": "dog\nowl"}, "train/classes.txt but .*valid/classes"),
+        ({"data.yaml": NAMES, "classes.txt": "owl\ndog"}, r"class 0 .*data\.yaml but 'owl' in .*classes\.txt"),
         ({"a.yaml": NAMES, "b.yml": NAMES}, r"both .*a\.yaml and .*b\.yml"),
         ({"data.yaml": NAMES + "path: pets\ntrain: x"}, "looked for .*datasets/pets/x"),
         ({}, "no data.yaml and no classes.txt"),
@@ -184,6 +185,13 @@ def test_each_tools_names_and_splits_are_read(tmp_path, files):
 def test_a_relative_path_is_also_looked_for_in_datasets(tmp_path):
     settings = {"data.yaml": NAMES + "path: pets\ntrain: t\nval: v"}
     assert folders_drawn(write(tmp_path, settings | split_into("datasets/pets/t", "datasets/pets/v"))) == [{"t"}, {"v"}]
+
+
+def test_a_list_of_classes_is_compared_where_the_path_leads(tmp_path):
+    files = {"own/data.yaml": NAMES + "path: ../pets\ntrain: t\nval: v", "pets/classes.txt": "owl\ndog"}
+    with pytest.raises(UserError, match=r"'owl' in .*pets/classes\.txt"):
+        write(tmp_path, files | split_into("pets/t", "pets/v"))
+        loaded(tmp_path / "own")
 
 
 def test_a_confidence_and_a_track_number_are_not_taken_for_a_corner(tmp_path):
