@@ -221,9 +221,12 @@ class Presenter:
 
     def query(self, asked: Question, edits: EditConfig = EditConfig(), reminder: str = "") -> Query:
         query = make_query(asked.question, tuple(asked.choices), self._style, self.prompts, reminder)
+        if edits.region_tokens == "none":
+            return query
         # Choices that are scored as text are not in the prompt, as the markers of "Which is the cat?".
-        unseen = [label for label in labels_in(asked.text) if label not in labels_in(query.cited)]
-        return query.listing(unseen) if unseen and edits.region_tokens != "none" else query
+        cited = labels_in(query.cited)
+        unseen = [label for label in labels_in(asked.text) if label not in cited]
+        return query.listing(unseen) if unseen else query
 
     def answers(self, choices: Sequence[str]) -> tuple[str, ...]:
         """What the model would have to say to pick each choice."""

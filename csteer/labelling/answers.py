@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ class LabelSet:
         if isinstance(labels, CocoLabels):
             self._digest, self._file_names = content_digest(path), labels.file_names
 
-    @property
+    @cached_property
     def warnings(self) -> list[str]:
         alike = [names for names in grouped(self.labels.classes, folded).values() if len(names) > 1]
         merged = [

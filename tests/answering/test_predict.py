@@ -111,7 +111,8 @@ def test_other_questions_under_the_same_ids_are_refused(folder):
     folder.run(*PREDICT)
     whole = (folder.root / "out/a.jsonl").read_bytes()
     tuesday = [record(number, question="What is [2]?") for number in range(10)]
-    for name, records in [("tue.jsonl", [record(0), *tuesday[1:]]), ("q.jsonl", [record(0), *tuesday[1:]])]:
+    mostly_tuesday = [record(0), *tuesday[1:]]
+    for name, records in [("tue.jsonl", mostly_tuesday), ("q.jsonl", mostly_tuesday), ("q.jsonl", tuesday)]:
         write_jsonl(folder.root / name, records)
         assert "answers other questions" in folder.error("predict", name, *PREDICT[2:])
     write_jsonl(folder.root / "renamed.jsonl", map(record, range(10)))
