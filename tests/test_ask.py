@@ -176,3 +176,11 @@ def test_mlflow_models_serve(workspace, model, tmp_path):
         ]:
             status, message = post(request_body(workspace, **changes))
             assert status == 400 and cause in message and len(message) < 400
+
+
+@pytest.mark.system
+def test_a_new_process_reads_the_registry_while_it_imports_torch(workspace):
+    words = ["ask", "a.png", ASKED, *FLAGS, "--max-tokens", 4, "--vectors"]
+    assert workspace.spawn("csteer", *words, "models:/demo/2").stdout == workspace.run(*words, "models:/demo/2")
+    failed = workspace.spawn("csteer", *words, "models:/demo/99", check=False)
+    assert (failed.returncode, failed.stderr) == (2, workspace.error(*words, "models:/demo/99"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from csteer.cli.common import AsJson, print_json, print_table, printable
+from csteer.cli.common import AsJson, load_version, print_json, print_table, printable
 from csteer.errors import UserError
 from csteer.items.regions import Box, Mask, Point, Region
 
@@ -97,12 +97,11 @@ def ask(
 
 
 def _model(vectors: str | None, where: str | None) -> "SteeredModel":
-    from csteer.registry import load
+    if vectors:
+        return load_version(vectors, where)
     from csteer.steered import SteeredModel
     from csteer.tasks.build import Build
 
-    if vectors:
-        return load(vectors, where)
     build = Build.open(overrides=[f"model.id={where}", "model.revision=null"] if where else [], must_exist=False)
     return SteeredModel(build.config.model, build.config.marks, build.prompts)
 

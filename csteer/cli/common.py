@@ -1,15 +1,20 @@
 """Options and printing that the commands share."""
 
+import gc
 import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from importlib import import_module
+from multiprocessing import get_context
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
+    from csteer.steered import SteeredModel
     from csteer.tasks.build import Build
 
 Overrides = Annotated[
@@ -82,6 +87,21 @@ def print_registration(result: Mapping[str, Any]) -> None:
     from csteer.registry.versions import registration_text
 
     print(printable(registration_text(result)))
+
+
+def load_version(vectors: str, model: str | None) -> "SteeredModel":
+    """MLflow and torch each take seconds to import, so another process reads the registry meanwhile."""
+    from csteer.registry import load
+    from csteer.registry.versions import open_vectors
+    from csteer.steered import SteeredModel
+
+    if not vectors.startswith("models:") or "torch" in sys.modules:
+        return load(vectors, model)
+    pool = ProcessPoolExecutor(1, get_context("spawn"), initializer=gc.disable)
+    opening = pool.submit(open_vectors, vectors)
+    pool.shutdown(wait=False)  # its process ends as soon as that is done
+    import_module("csteer.models.engine")
+    return SteeredModel.of(opening.result(), **{"id": model} if model else {})
 
 
 def prepare_flow(overrides: list[str] | None) -> "Build":

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from csteer.cli.common import VectorsArgument, printable
+from csteer.cli.common import VectorsArgument, load_version, printable
 from csteer.errors import UserError
 
 _SHOWN = 10  # of a data set's problems; labels.jsonl has each box's
@@ -73,11 +73,10 @@ def predict(
 ) -> None:
     """Answer a file of questions."""
     from csteer.predict import predict_file
-    from csteer.registry import load
     from csteer.tasks.progress import progress_bar
 
     progress = partial(progress_bar, "predict", unit="questions")
-    lines, unasked = predict_file(load(vectors, model), questions, out, compare, max_tokens, progress)
+    lines, unasked = predict_file(load_version(vectors, model), questions, out, compare, max_tokens, progress)
     errors = [line["error"] for line in lines if "error" in line]
     if len(errors) == len(lines):
         raise UserError(f"no record could be answered; {out} has each one's cause, such as {errors[0]}")
@@ -106,30 +105,30 @@ def label(
     """Answer for every box of a data set, and find its wrong labels."""
     from csteer.labelling import LINES, PAGE, LabelRun
     from csteer.labelling.answers import BoxQuestion, LabelSet
-    from csteer.registry import load
     from csteer.tasks.progress import progress_bar
 
     boxes = LabelSet(dataset, path, images)
     run = LabelRun(boxes, BoxQuestion.of(question, choice or (), boxes), out)
-    for warning in boxes.warnings[:_SHOWN]:
-        _warn(f"Warning: {warning}")
-    if len(boxes.warnings) > _SHOWN:
-        _warn(f"... and {len(boxes.warnings) - _SHOWN:,} more warnings")
-    answering = load(vectors, model)
+    _warn_of([f"Warning: {warning}" for warning in boxes.warnings], "warnings")
+    answering = load_version(vectors, model)
     with run.begun(answering) as labeller:
         if why_plain := labeller.try_question():
             _warn(f"Not steered: {why_plain}.")
         with progress_bar("label", len(boxes.keys), unit="pictures") as step:
             counts = run.write(labeller, answering.version, step)
-    for name, error in list(counts.failed.items())[:_SHOWN]:
-        _warn(f"{name}: {error}")
-    if len(counts.failed) > _SHOWN:
-        _warn(f"... and {len(counts.failed) - _SHOWN:,} more pictures with an error")
+    _warn_of([f"{name}: {error}" for name, error in counts.failed.items()], "pictures with an error")
     if not (answered := counts.answered.total()):
         raise UserError(f"{path} has no box that could be answered; check the path and --dataset")
     print(f"Answered {answered:,} of {answered + counts.errors:,} boxes in {out / LINES}.")
     doubted = f"Labels with a doubt over 0.5: {counts.doubted:,}. " if counts.doubted else ""
     print(f"{doubted}Open {out / PAGE} to review.")
+
+
+def _warn_of(problems: list[str], what: str) -> None:
+    for problem in problems[:_SHOWN]:
+        _warn(problem)
+    if len(problems) > _SHOWN:
+        _warn(f"... and {len(problems) - _SHOWN:,} more {what}")
 
 
 def _warn(text: str) -> None:
