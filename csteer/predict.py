@@ -20,9 +20,10 @@ from csteer.datasets.records import item_files, item_from_record, region_from_re
 from csteer.errors import UserError
 from csteer.files import check_writable, content_digest, digest, write_jsonl
 from csteer.items.forms import as_name
+from csteer.items.item import grouped
 from csteer.items.user_files import parse_json, read_bytes
 from csteer.questions import Answer, Question
-from csteer.steered import BATCH, SteeredModel
+from csteer.steered import BATCH, Reply, SteeredModel
 
 Line = dict[str, Any]
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]  # given how many records are to do
@@ -189,21 +190,27 @@ def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -
 def _answer(model: SteeredModel, records: Sequence[_Record], compare: bool) -> list[Line]:
     arms = (True, False) if compare else (True,)
     results: dict[int, Line] = {}
-    begun = {}
-    for record in records:
-        try:
-            if not (question := record.question):
-                raise UserError(record.error)
-            if record.each:
-                by_arm = [ask_each(model, replace(question, steer=arm)) for arm in arms]
-                by_region = zip(*by_arm, strict=True)
-                results[record.line] = {"answers": [answer.to_json(*plain) for answer, *plain in by_region]}
-            else:
-                begun[record.line] = [model.begin(model.prepare(replace(question, steer=arm))) for arm in arms]
-        except UserError as error:
-            results[record.line] = {"error": f"line {record.line}: {error}"}
-    answers = iter(model.complete([reply for replies in begun.values() for reply in replies]))
-    for line in begun:
+    begun: dict[int, list[Reply]] = {}
+
+    def begin(on_picture: list[_Record]) -> None:
+        for record in on_picture:
+            try:
+                if not (question := record.question):
+                    raise UserError(record.error)
+                if record.each:
+                    by_arm = [ask_each(model, replace(question, steer=arm)) for arm in arms]
+                    by_region = zip(*by_arm, strict=True)
+                    results[record.line] = {"answers": [answer.to_json(*plain) for answer, *plain in by_region]}
+                else:
+                    begun[record.line] = [model.begin(replace(question, steer=arm)) for arm in arms]
+            except UserError as error:
+                results[record.line] = {"error": f"line {record.line}: {error}"}
+
+    pictures = list(grouped(records, lambda record: record.files).values())
+    is_asked = any(record.question for record in records)  # else no model need be loaded
+    list(model.engine.map(begin, pictures) if is_asked else map(begin, pictures))
+    answers = iter(model.complete([reply for line in sorted(begun) for reply in begun[line]]))
+    for line in sorted(begun):
         results[line] = next(answers).to_json(next(answers) if compare else None)
     return [{"id": record.id} | results[record.line] for record in records]
 

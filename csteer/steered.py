@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from csteer.vectors import VectorSet
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
     from csteer.models.engine import Engine
-    from csteer.models.rows import Prefix, Row
+    from csteer.models.rows import Meanwhile, Prefix, Row
     from csteer.models.steering import Steering
 
 __all__ = ["Answer", "Question", "SteeredModel"]
@@ -69,7 +70,7 @@ class SteeredModel:
         self.vector_set = vector_set
         self._engine: Engine | None = None
         self._steerings: dict[Plan, Steering] = {}  # rows share work only if they share their Steering
-        self._one_at_a_time = threading.RLock()
+        self._loading = threading.Lock()
 
     @classmethod
     def of(cls, vector_set: VectorSet, **changes: Any) -> "SteeredModel":
@@ -85,7 +86,7 @@ class SteeredModel:
         """Loaded on first use, so that a bad question is refused at once."""
         from csteer.models.engine import Engine
 
-        with self._one_at_a_time:
+        with self._loading:
             self._engine = self._engine or Engine.load(self._checkpoint.settings)
             return self._engine
 
@@ -108,7 +109,7 @@ class SteeredModel:
     def make_ready(self, beside: "SteeredModel | None" = None) -> None:
         """Loads the model now. If `beside` holds the same one, the two share it and the pictures that it has seen."""
         if beside and beside._checkpoint.settings == self._checkpoint.settings:
-            self._engine, self._one_at_a_time = beside._engine, beside._one_at_a_time
+            self._engine = beside._engine
         self._engine = self._engine or self.engine
 
     def ask(
@@ -119,8 +120,8 @@ class SteeredModel:
 
     def ask_batch(self, questions: Iterable[Question]) -> list[Answer]:
         waiting, answers = iter(questions), []
-        while batch := [self.begin(question) for question in islice(waiting, BATCH)]:
-            answers += self.complete(batch)
+        while batch := [self.prepare(question) for question in islice(waiting, BATCH)]:
+            answers += self.complete(self.engine.map_by_picture(self.begin, batch, lambda each: each.view))
         return answers
 
     def ask_each(
@@ -144,12 +145,13 @@ class SteeredModel:
         if not (has_tokens and asked.modality == "image" and decide(version, each[0], "image").plan):
             return self.ask_batch(each)
         all_at_once = self.prepare(replace(asked, regions=[replace(region, label=None) for region in asked.regions]))
-        with self._one_at_a_time:
-            look, replies = self.engine.prefill(all_at_once.view), []
-            for one, area in zip(each, all_at_once.view.areas, strict=True):
-                view = replace(all_at_once.view, areas=(replace(area, label="1"),))
-                replies.append(self.begin(replace(all_at_once, asked=one, view=view), look))
-        return self.complete(replies)
+        apart = [
+            replace(all_at_once, asked=one, view=replace(all_at_once.view, areas=(replace(area, label="1"),)))
+            for one, area in zip(each, all_at_once.view.areas, strict=True)
+        ]
+        with self.engine.turn():
+            look = self.engine.prefill(all_at_once.view)
+        return self.complete(list(self.engine.map(partial(self.begin, look=look), apart)))
 
     def prepare(self, asked: Question) -> Prepared:
         """All that needs no model, such as reading and marking the pictures. Any thread may call it."""
@@ -165,8 +167,8 @@ class SteeredModel:
         from csteer.models.rows import Row
 
         asked, view, query = prepared.asked, prepared.view, prepared.query
-        with self._one_at_a_time:
-            engine = self.engine
+        engine = self.engine
+        with engine.turn():
             if asked.turns:
                 view, query = engine.chat.within(asked.turns, view, query)
             prefix = engine.with_regions(look, view) if look else engine.prefill(view)
@@ -189,13 +191,13 @@ class SteeredModel:
         replies: Sequence[Reply],
         go_on: Callable[[Reply], bool] = lambda _: True,
         finished: Callable[[Reply], None] = lambda _: None,
-        meanwhile: Callable[[], None] = lambda: None,
+        meanwhile: "Meanwhile" = None,
     ) -> None:
         """One round for unfinished replies. After each token, `go_on` may leave a reply for the next round.
 
         While choices are scored, `meanwhile` is called between the model's blocks. It may raise, or ask something else.
         """
-        with self._one_at_a_time:
+        with self.engine.turn():
             if scored := [reply for reply in replies if reply.asked.choices]:
                 self._choose(scored, finished, meanwhile)
             if written := [reply for reply in replies if not reply.asked.choices]:
@@ -207,14 +209,11 @@ class SteeredModel:
         if not (self.vector_set and decision.plan):
             return None
         if decision.plan not in self._steerings:
-            self._steerings[decision.plan] = Steering.of(
-                self.vector_set.weights, decision.plan, self.engine.model.device
-            )
+            made = Steering.of(self.vector_set.weights, decision.plan, self.engine.model.device)
+            self._steerings.setdefault(decision.plan, made)  # another thread may have been first
         return self._steerings[decision.plan]
 
-    def _choose(
-        self, replies: Sequence[Reply], finished: Callable[[Reply], None], meanwhile: Callable[[], None]
-    ) -> None:
+    def _choose(self, replies: Sequence[Reply], finished: Callable[[Reply], None], meanwhile: "Meanwhile") -> None:
         answers = [self._presenter.answers(reply.asked.choices) for reply in replies]
         scores = self.engine.score([reply.row for reply in replies], answers, meanwhile=meanwhile)
         for reply, own, score in zip(replies, answers, scores, strict=True):

@@ -2,9 +2,7 @@
 
 import json
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -29,7 +27,6 @@ from csteer.steered import Answer, SteeredModel
 BoxLine = dict[str, Any]  # of labels.jsonl
 
 MOST_TOKENS = 64  # of an open answer
-PICTURES_AHEAD = 2  # decoded while the model works
 
 
 @dataclass
@@ -107,14 +104,11 @@ class Labeller:
         return self._ask(Image.new("RGB", (64, 64)), [Box(8, 8, 56, 56)])[0].why_plain
 
     def __iter__(self) -> Iterator[AnsweredPhoto]:
-        ahead: deque[Future[AnsweredPhoto]] = deque()
-        with ThreadPoolExecutor(1) as reader:
-            for key in self._boxes.keys:
-                ahead.append(reader.submit(self._open, key))
-                if len(ahead) > PICTURES_AHEAD:
-                    yield self._finish(ahead.popleft().result())
-            while ahead:
-                yield self._finish(ahead.popleft().result())
+        from csteer.models.cores import in_background  # it imports torch
+
+        for one in self._model.engine.map(self._answer, in_background(self._open, self._boxes.keys)):
+            one.lines = list(self._lines(one))
+            yield one
 
     def _open(self, key: str) -> AnsweredPhoto:
         one = self._boxes.read(key)
@@ -132,14 +126,13 @@ class Labeller:
             one.photo.error = str(error)
         return one
 
-    def _finish(self, one: AnsweredPhoto) -> AnsweredPhoto:
+    def _answer(self, one: AnsweredPhoto) -> AnsweredPhoto:
         if one.pixels:
             try:
                 one.answers = [self._in_users_words(answer) for answer in self._ask(one.pixels, one.regions)]
                 write_checked(self._kept / one.key, json.dumps([one.fitted, one.answers]).encode())
             except UserError as error:
                 one.photo.error = str(error)
-        one.lines = list(self._lines(one))
         return one
 
     def _ask(self, pixels: Image.Image, regions: list[Region]) -> list[Answer]:

@@ -1,6 +1,7 @@
 """The chat format as tokens: a start that holds the picture, then a query, then an answer."""
 
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -34,6 +35,7 @@ class Prompt:
 class Chat:
     def __init__(self, processor: Any, family: Family) -> None:
         self.processor, self.tokenizer, self.family = processor, processor.tokenizer, family
+        self._tokenizing = threading.Lock()  # a call changes the tokenizer's settings
         self._special = self.tokenizer.added_tokens_decoder
         self._anchor = next(token.content for token in self._special.values() if token.special and not token.rstrip)
         name = self.tokenizer.name_or_path
@@ -123,16 +125,22 @@ class Chat:
         tokens, offsets = self._tokenize(text)
         if not any(self._special[token].special for token in self._special.keys() & tokens):
             return tokens, offsets
-        split = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
+        split = self._call(
+            self.tokenizer, text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True
+        )
         return split["input_ids"], split["offset_mapping"]
 
     def _tokenize(self, text: str) -> tuple[list[int], list[Span]]:
         """As after a special token: SentencePiece adds a space to a text that stands alone."""
-        encoded = self.tokenizer(
-            self._anchor + text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        encoded = self._call(
+            self.tokenizer, self._anchor + text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )
         shift = len(self._anchor)
         return encoded["input_ids"][1:], [(start - shift, end - shift) for start, end in encoded["offset_mapping"][1:]]
+
+    def _call(self, tokenizing: Any, *arguments: Any, **options: Any) -> Any:
+        with self._tokenizing:
+            return tokenizing(*arguments, **options)
 
     def shows_as_video(self, view: View) -> bool:
         # The video formats merge frames and round their times, so a cited frame could not be found in them.
@@ -149,9 +157,8 @@ class Chat:
     def _process(self, view: View, text: str) -> Any:
         # Some templates write the start token that their tokenizer would add.
         has_start = bool(self.tokenizer.bos_token) and text.startswith(self.tokenizer.bos_token)
-        process = partial(
-            self.processor, text=[text], return_tensors="pt", **{"add_special_tokens": False} if has_start else {}
-        )
+        start = {"add_special_tokens": False} if has_start else {}
+        process = partial(self._call, self.processor, text=[text], return_tensors="pt", **start)
         if not (pictures := self.family.pictures(view)):
             return process()
         if not self.shows_as_video(view):

@@ -1,6 +1,6 @@
 """Quicker kernels for a frozen model on a CPU. They come with torch, and nothing is compiled.
 
-torch's own float32 products and its attention use a library that is slow on many CPUs, and in bfloat16 it lays out
+torch's own float32 products use a library that is slow on many CPUs, and in bfloat16 it lays out
 each weight anew for every product. oneDNN is about twice as fast, and keeps a weight in the layout that it reads.
 In int8 it is twice as fast again.
 """
@@ -14,7 +14,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 MOST_BYTES = 4 << 30  # of weights, since they are then held twice
 QUERIES = 1024  # that attend at one go, so that their scores stay in the CPU's cache
-INT8_BLOCKS = ("Idefics3EncoderLayer", "SmolVLMEncoderLayer")  # of the towers whose answers were measured in int8
+# The blocks of SmolVLM's towers. No other tower's answers were compared in int8.
+INT8_BLOCKS = ("Idefics3EncoderLayer", "SmolVLMEncoderLayer")
 MIXED = 64  # channels that are rotated together
 _TOWER = "csteer_tower"
 _product: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
@@ -43,7 +44,8 @@ def use_cpu_kernels(model: Any) -> None:
         # A SigLIP tower's activation is fused into the product before it.
         if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
             module.fc1.forward, module.activation_fn = partial(module.fc1.forward.packed, then="gelu"), nn.Identity()
-    if getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None) == "sdpa":
+    attention = getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None)
+    if attention == "sdpa" and model.dtype == torch.bfloat16:  # SDPA is no faster in that than in float32
         model.set_attn_implementation({"vision_config": _TOWER})
 
 
@@ -125,7 +127,8 @@ def _hadamard() -> Tensor:
 
 
 def _largest(rows: Tensor) -> Tensor:
-    return torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
+    # Without its sign bit, a bfloat16 sorts like an integer, and those are compared several times as fast.
+    return (rows.view(torch.int16) & 0x7FFF).amax(-1, keepdim=True).view(torch.bfloat16)
 
 
 def _in_8_bits(values: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from csteer.models.attention import as_mask, grouped_attention, rotation_at
 from csteer.models.branch import Branch
+from csteer.models.cores import on_halves
 from csteer.models.rows import GoOn, Row
 from csteer.models.steering import Pass
 from csteer.models.tree import Tree
@@ -93,11 +94,13 @@ def decode_lanes(
     decoder, head = model.get_decoder(), model.get_output_embeddings()
     trees = [Tree(lane[0][0].prefix, skip_layers=False) for lane in lanes]
     ends = [[tree.add(branch)[-1] for _, branch in lane] for tree, lane in zip(trees, lanes, strict=True)]
-    memory, states = _Memory(trees, ends, steps), []
-    for lane, tree in enumerate(trees):
-        *_, last = tree.run(decoder, ends[lane], partial(memory.store_prompts, lane))
-        states.append(last)
-    hidden = torch.cat(states)  # [live rows, hidden]
+    memory = _Memory(trees, ends, steps)
+
+    def read_prompts(lane: int) -> Tensor:
+        *_, last = trees[lane].run(decoder, ends[lane], partial(memory.store_prompts, lane))
+        return last
+
+    hidden = torch.cat([*on_halves(read_prompts, range(len(lanes)), model.device)])  # [live rows, hidden]
 
     rows, branches = zip(*(pair for lane in lanes for pair in lane), strict=True)
     samplers, output = [Sampler(row, steps) for row in rows], [list[int]() for _ in rows]

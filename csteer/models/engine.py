@@ -2,7 +2,10 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Sequence
+import threading
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
@@ -13,10 +16,12 @@ from torch import Tensor
 
 from csteer.errors import UserError
 from csteer.files import code_digest, digest
+from csteer.items.item import grouped
 from csteer.items.regions import Size
 from csteer.models.attention import AttentionTerms, attention_weights, without_cudnn
 from csteer.models.chat import Chat
 from csteer.models.checkpoint import check_tokens, context_of
+from csteer.models.cores import is_on_a_half, on_halves
 from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.models.fast import Fast
 from csteer.models.layout import Layout
@@ -29,6 +34,7 @@ from csteer.models.tree import Tree
 from csteer.pictures.view import View
 
 T = TypeVar("T")
+R = TypeVar("R")
 # Told a row's number, its answer so far and whether the model has ended it; says whether the row goes on.
 Watch = Callable[[int, Tokens, bool], bool]
 
@@ -64,6 +70,7 @@ class Engine:
         # A GPU looks again faster than a disk can be read, and a model's own cache has no form on disk.
         self.store = store if on_cpu and self.is_fast else None
         self._recent = LRUCache[str, Prefix](recent_bytes(model.get_memory_footprint()), lambda look: look.nbytes)
+        self._recent_lock, self._one_at_a_time = threading.Lock(), threading.RLock()
 
     @classmethod
     def load(cls, settings: ModelSettings, store: PrefixStore | None = None) -> "Engine":
@@ -78,10 +85,27 @@ class Engine:
     def prefill(self, view: View) -> Prefix:
         """The look at a View, with its regions. It is kept in memory, and in the store if there is one."""
         key = view_digest(view)
-        prefix = self._recent.get(key) or self._stored_look(key, view)
-        if prefix.nbytes <= self._recent.maxsize:
-            self._recent[key] = prefix
+        with self._recent_lock:
+            prefix = self._recent.get(key)
+        prefix = prefix or self._stored_look(key, view)
+        with self._recent_lock:
+            if prefix.nbytes <= self._recent.maxsize:
+                prefix = self._recent.setdefault(key, prefix)
         return self.with_regions(prefix, view)
+
+    def map(self, work: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
+        """For work with this engine, side by side where that is faster. The plain one hooks the model, so it cannot."""
+        return on_halves(work, parts, self.model.device) if self.is_fast else map(work, parts)
+
+    def map_by_picture(self, work: Callable[[T], R], parts: Sequence[T], view_of: Callable[[T], View]) -> list[R]:
+        """Parts on one picture are taken in turn, so that it is looked at once."""
+        groups = grouped(range(len(parts)), lambda place: view_digest(view_of(parts[place]))).values()
+        results = ChainMap(*self.map(lambda places: {place: work(parts[place]) for place in places}, groups))
+        return [results[place] for place in range(len(parts))]
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """For callers on several threads. What `map` runs side by side need not wait."""
+        return nullcontext() if is_on_a_half() else self._one_at_a_time
 
     def with_regions(self, prefix: Prefix, view: View) -> Prefix:
         """`view` has the pictures that `prefix` is a look at, and any regions."""
@@ -128,7 +152,7 @@ class Engine:
         rows: Sequence[Row],
         answers: Sequence[Sequence[str]],
         ended: Sequence[bool] = (),
-        meanwhile: Meanwhile = lambda: None,
+        meanwhile: Meanwhile = None,
     ) -> list[Tensor]:
         """For each row, the mean log-probability of each of its answers. Gradients reach the steering's tensors.
 

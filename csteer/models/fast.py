@@ -1,6 +1,6 @@
 """The fast engine: calls the decoder's blocks itself, on trees of rows that share one copy of a picture's keys."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from transformers import DynamicCache
 from csteer.models import attention
 from csteer.models.branch import Branch
 from csteer.models.chat import Chat
+from csteer.models.cores import on_halves
 from csteer.models.decoding import LANE_ROWS, decode_lanes
 from csteer.models.region_tokens import features_of
 from csteer.models.rows import KEYS_PER_TOKEN, GoOn, Meanwhile, Prefix, Row, Tokens, by_look, cache_argument
@@ -41,11 +42,10 @@ class Fast:
         def add(tree: Tree, index: int) -> int:
             return tree.add(rows[index].branch(self._chat).extend(answers[index]))[position]
 
-        states: dict[int, Tensor] = {}
-        for tree, read in _trees(rows, add, budget):
-            by_layer = list(tree.run(self._decoder, list(read.values())))
-            states.update(zip(read, torch.stack(by_layer, dim=1).float(), strict=True))
-        return torch.stack([states[index] for index in range(len(rows))])
+        def run(tree: Tree, read: dict[int, int]) -> Iterable[Tensor]:
+            return torch.stack(list(tree.run(self._decoder, list(read.values()))), dim=1).float()
+
+        return torch.stack(self._by_row(run, _trees(rows, add, budget)))
 
     def score(
         self, rows: Sequence[Row], answers: Sequence[Sequence[Tokens]], budget: int, meanwhile: Meanwhile
@@ -63,21 +63,22 @@ class Fast:
                     pulled |= {nodes[position]: branch for position in fork.pulled}
             return before, pulled
 
-        scores: dict[int, Tensor] = {}
-        for tree, members in _trees(rows, add, budget):
+        def run(tree: Tree, members: dict[int, tuple[list[int], dict[int, Branch]]]) -> Iterable[Tensor]:
             # Rows that share a node may differ in its pull.
             reads = [(node, pulled.get(node)) for before, pulled in members.values() for node in before]
             place_of = {read: place for place, read in enumerate(dict.fromkeys(reads))}
             for hidden in tree.run(self._decoder, [node for node, _ in place_of]):  # noqa: B007
-                meanwhile()
+                if meanwhile:
+                    meanwhile()
             every = [answer for index in members for answer in answers[index]]
             targets = torch.tensor([token for answer in every for token in answer])
             places = torch.tensor([place_of[read] for read in reads])
             picked = self._log_probs(hidden, [branch for _, branch in place_of], places, targets)
             lengths = torch.tensor([len(answer) for answer in every], device=picked.device)
             means = picked.new_zeros(len(every)).index_add(0, torch.repeat_interleave(lengths), picked) / lengths
-            scores.update(zip(members, means.split([len(answers[index]) for index in members]), strict=True))
-        return [scores[index] for index in range(len(rows))]
+            return means.split([len(answers[index]) for index in members])
+
+        return self._by_row(run, _trees(rows, add, budget), in_turn=meanwhile is not None)
 
     def decode(self, rows: Sequence[Row], steps: int, stops: Sequence[int], go_on: GoOn, budget: int) -> list[Tokens]:
         branches, tokens = [row.branch(self._chat).extend(row.said) for row in rows], dict[int, Tokens]()
@@ -87,6 +88,21 @@ class Fast:
             decoded = decode_lanes(self._model, lanes, stops, steps, partial(_by_row_number, go_on, indices))
             tokens.update(zip(indices, map(tuple, decoded), strict=True))
         return [tokens[index] for index in range(len(rows))]
+
+    def _by_row(
+        self,
+        run: Callable[[Tree, dict[int, T]], Iterable[Tensor]],
+        trees: Iterable[tuple[Tree, dict[int, T]]],
+        in_turn: bool = False,
+    ) -> list[Tensor]:
+        """What `run` gives for each tree's rows, in the order of all rows. `in_turn` keeps it on this thread."""
+
+        def numbered(each: tuple[Tree, dict[int, T]]) -> dict[int, Tensor]:
+            return dict(zip(each[1], run(*each), strict=True))
+
+        parts = map(numbered, trees) if in_turn else on_halves(numbered, trees, self._model.device)
+        results = {index: result for part in parts for index, result in part.items()}
+        return [results[index] for index in range(len(results))]
 
     def _log_probs(self, hidden: Tensor, pulled: Sequence[Branch | None], places: Tensor, targets: Tensor) -> Tensor:
         """Of each target, after the state at its place."""

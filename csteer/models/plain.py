@@ -92,7 +92,8 @@ class Plain:
                 log_probs = of_row[end - len(begun[n]) - 1 : end].float().log_softmax(-1)
                 for answer in passes[asked[n], begun[n]]:
                     scores[asked[n], answer] = log_probs[range(len(answer)), answer].mean().to(self._model.device)
-            meanwhile()
+            if meanwhile:
+                meanwhile()
         return [torch.stack([scores[row, answer] for answer in own]) for row, own in zip(rows, answers, strict=True)]
 
     def decode(self, rows: Sequence[Row], steps: int, stops: Sequence[int], go_on: GoOn, budget: int) -> list[Tokens]:

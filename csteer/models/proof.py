@@ -125,7 +125,7 @@ class _Trial:
         inputs, before = self._chat.start(self._view)
         row = Row(backend.look(on_device(inputs, self._model), before), Query(QUESTION))
         heads: list[Tensor] = []
-        score = float(backend.score([row], [[self._answer]], _BUDGET, lambda: None)[0])
+        score = float(backend.score([row], [[self._answer]], _BUDGET, None)[0])
 
         def dictate(_: Any, __: Any, logits: Tensor) -> Tensor:
             token = self._answer[len(heads)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,12 @@ def features_of(model: Any, chat: Chat, inputs: Mapping[str, Tensor], **options:
 
     Those are the tower's patches where the family names its connector, and else the visual tokens themselves.
     """
-    seen: list[Tensor] = []
+    seen, own_thread = list[Tensor](), get_ident()
     is_visual = torch.tensor([token in chat.visual_tokens for token in inputs["input_ids"][0].tolist()])
 
-    def keep(_: Any, arguments: tuple[Tensor, ...], named: dict[str, Any]) -> None:
-        seen.append(arguments[0].flatten(0, 1) if connector else named["inputs_embeds"][0, is_visual])
+    def keep(_: Any, arguments: tuple[Tensor, ...], named: Any = None) -> None:
+        if get_ident() == own_thread:  # another may be looking at another picture
+            seen.append(arguments[0].flatten(0, 1) if connector else named["inputs_embeds"][0, is_visual])
 
     connector, side = chat.family.connector(model), chat.family.patches_a_side(model)
     with (connector or model.get_decoder()).register_forward_pre_hook(keep, with_kwargs=True):

@@ -18,7 +18,7 @@ from csteer.models.steering import Steering
 
 Tokens = tuple[int, ...]
 GoOn = Callable[[int, int], bool]  # told a row's number and its new token; says whether the row goes on
-Meanwhile = Callable[[], None]  # called between the blocks of long work; it may raise, or use the engine itself
+Meanwhile = Callable[[], None] | None  # called between the blocks of long work; it may raise, or use the engine itself
 KEYS_PER_TOKEN = 16  # a batch may hold this many times the token budget in keys
 
 

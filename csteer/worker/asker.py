@@ -1,11 +1,10 @@
 """Makes the engine's Rows of Items, with one look at each picture."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
 from csteer.errors import UserError
 from csteer.items.item import Item
+from csteer.models.cores import in_background
 from csteer.models.engine import Engine
 from csteer.models.rows import Row
 from csteer.models.steering import Steering
@@ -15,8 +14,6 @@ from csteer.pictures.view import View
 from csteer.prompts import Prompts
 from csteer.questions import Presenter, Question, can_steer
 from csteer.weights import EditConfig
-
-DRAWN_AHEAD = 2
 
 
 class Asker:
@@ -43,15 +40,7 @@ class Asker:
         ]
         keys = [(view_key(item), edits.region_tokens) for item, edits in shown]
         distinct = dict(zip(keys, shown, strict=True))
-        prefixes = dict(zip(distinct, map(self.engine.prefill, self._views(list(distinct.values()))), strict=True))
+        looks = self.engine.map(self.engine.prefill, in_background(lambda each: self.view(*each), distinct.values()))
+        prefixes = dict(zip(distinct, looks, strict=True))
         queries = map(self.presenter.query, questions, [edits for _, edits in shown], reminders or [""] * len(items))
         return [Row(prefixes[key], query, how) for key, query, how in zip(keys, queries, applied, strict=True)]
-
-    def _views(self, shown: Sequence[tuple[Item, EditConfig]]) -> Iterator[View]:
-        """The next pictures are drawn while the model works."""
-        with ThreadPoolExecutor(1) as pool:
-            drawing = deque(pool.submit(self.view, *each) for each in shown[:DRAWN_AHEAD])
-            for each in shown[DRAWN_AHEAD:]:
-                drawing.append(pool.submit(self.view, *each))
-                yield drawing.popleft().result()
-            yield from (future.result() for future in drawing)

@@ -1,10 +1,12 @@
 """The one fit: Adam on some tensors, with the model frozen. Its checkpoint is torch's own state."""
 
 import io
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any, Protocol
 
 import torch
@@ -29,6 +31,9 @@ class Example:
     answers: list[str]
     weight: float
     ends: bool
+
+
+Asked = list[tuple[Example, Row]]
 
 
 class Learner(Protocol):
@@ -88,7 +93,8 @@ class Fitting:
 
     @torch.no_grad()
     def loss(self, pairs: Sequence[Pair]) -> float:
-        return sum(float(loss) for loss in self._losses(pairs, EXAMPLES_A_PASS))
+        losses = (self._asker.engine.map(self._loss, halves) for halves in self._passes(pairs, EXAMPLES_A_PASS))
+        return sum(float(loss) for own in losses for loss in own)
 
     def checkpoint(self) -> bytes:
         optimiser = {"adam": self._adam.state_dict(), "schedule": self._schedule.state_dict()}
@@ -98,24 +104,43 @@ class Fitting:
 
     def _find_gradients(self, pairs: Sequence[Pair], at_once: int) -> None:
         self._adam.zero_grad()
-        for loss in self._losses(pairs, at_once):
-            if loss.requires_grad:  # a question with neither marks nor markers is not steered
-                loss.backward()
+        parameters = list(self._learner.parameters.values())
 
-    def _losses(self, pairs: Sequence[Pair], at_once: int) -> Iterator[Tensor]:
-        """The cross-entropy of each positive side against its negatives, summed over some examples on one picture."""
+        def gradients(half: Asked, has_other: bool) -> Sequence[Tensor | None]:
+            loss = self._loss(half)
+            if not loss.requires_grad:  # a question with neither marks nor markers is not steered
+                return []
+            # The other half needs the graph that made their rows.
+            return torch.autograd.grad(loss, parameters, retain_graph=has_other, allow_unused=True)
+
+        for halves in self._passes(pairs, at_once):
+            # They are added up in order, so that a fit can be repeated exactly.
+            for found in self._asker.engine.map(partial(gradients, has_other=len(halves) > 1), halves):
+                for parameter, gradient in zip(parameters, found, strict=False):
+                    if gradient is not None:
+                        parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+
+    def _passes(self, pairs: Sequence[Pair], at_once: int) -> Iterator[list[Asked]]:
+        """Some examples on one picture. On a CPU they come in two halves of about as many words."""
         for on_picture in _examples(self._asker, pairs):
             for examples in (on_picture[start : start + at_once] for start in range(0, len(on_picture), at_once)):
-                rows = self._learner.rows([example.item for example in examples])
-                # Where the truth stands alone, the model must also learn to stop after it.
-                ended = [example.ends and len(example.answers) == 1 for example in examples]
-                scores = self._asker.engine.score(rows, [example.answers for example in examples], ended)
-                # An open answer must become likely too, or spoiling every answer but the rollout most would do.
-                parts = [
-                    -example.weight * (score.log_softmax(0)[0] + (0 if example.item.choices else score[0]))
-                    for example, score in zip(examples, scores, strict=True)
-                ]
-                yield torch.stack(parts).sum()
+                asked = list(zip(examples, self._learner.rows([example.item for example in examples]), strict=True))
+                words = list(accumulate(len(" ".join([e.item.question, *e.answers]).split()) for e in examples))
+                middle = bisect(words, words[-1] / 2) if self._asker.engine.model.device.type == "cpu" else 0
+                yield [half for half in (asked[:middle], asked[middle:]) if half]
+
+    def _loss(self, asked: Asked) -> Tensor:
+        """The cross-entropy of each positive side against its negatives, summed."""
+        examples, rows = zip(*asked, strict=True)
+        # Where the truth stands alone, the model must also learn to stop after it.
+        ended = [example.ends and len(example.answers) == 1 for example in examples]
+        scores = self._asker.engine.score(rows, [example.answers for example in examples], ended)
+        # An open answer must become likely too, or spoiling every answer but the rollout most would do.
+        parts = [
+            -example.weight * (score.log_softmax(0)[0] + (0 if example.item.choices else score[0]))
+            for example, score in zip(examples, scores, strict=True)
+        ]
+        return torch.stack(parts).sum()
 
 
 def read_checkpoint(checkpoint: bytes, device: torch.device) -> dict[str, Any]:

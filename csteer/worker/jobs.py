@@ -3,11 +3,10 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from transformers import AutoImageProcessor, AutoModel
 from csteer.designs import Fit, Pairing, Recipe, as_open
 from csteer.errors import UserError
 from csteer.files import digest
-from csteer.items.item import Item
+from csteer.items.item import Item, grouped
 from csteer.items.markers import labels_in
 from csteer.models.loading import describe_hardware
 from csteer.models.query import Query
@@ -48,16 +47,19 @@ def rollouts(asker: Asker, items: Sequence[Item], count: int, temperature: float
 
 def teacher_answers(asker: Asker, items: Sequence[Item], bank: str, seed: int, pictures_with: Counter[str]) -> bytes:
     """What the model says of close-ups. Each answer is filed under the first Item on its picture."""
-    rows, lines = [], []
-    for _, group in groupby(items, view_key):
-        first, *_ = on_picture = list(group)
+
+    def look(on_picture: list[Item]) -> list[tuple[Row, dict[str, str]]]:
+        first, asking = on_picture[0], []
         view = asker.view(first, EditConfig(region_tokens="close-up"))
         for number, asked in enumerate(teacher_questions(on_picture, view.areas, bank, seed, pictures_with)):
             shown = close_up_view(view, asked.areas) if asked.areas else view
-            rows.append(Row(asker.engine.prefill(shown), Query(asked.to_teacher)))
-            lines.append({"id": f"{first.id}/teacher/{number}", "item": first.id, "question": asked.to_student})
-    said = zip(lines, asker.engine.decode(rows, TEACHER_TOKENS), strict=True)
-    return _json(line | {"text": each.text, "cut_off": each.cut_off} for line, each in said if each.text)
+            line = {"id": f"{first.id}/teacher/{number}", "item": first.id, "question": asked.to_student}
+            asking.append((Row(asker.engine.prefill(shown), Query(asked.to_teacher)), line))
+        return asking
+
+    every = [asking for own in asker.engine.map(look, _by_view(items)) for asking in own]
+    said = zip(every, asker.engine.decode([row for row, _ in every], TEACHER_TOKENS), strict=True)
+    return _json(line | {"text": each.text, "cut_off": each.cut_off} for (_, line), each in said if each.text)
 
 
 def difference_sum(asker: Asker, items: Sequence[Item], pairing: Pairing, position: int) -> bytes:
@@ -68,13 +70,12 @@ def difference_sum(asker: Asker, items: Sequence[Item], pairing: Pairing, positi
 
 
 def named_features(asker: Asker, items: Sequence[Item]) -> bytes:
-    features, names = [], []
-    for _, group in groupby(items, view_key):
-        on_picture = list(group)
-        view, known = asker.view(on_picture[0], EditConfig(region_tokens="pooled")), known_names(on_picture)
-        features.append(asker.engine.region_features(view).cpu())
-        names += [known.get(label, "") for label in dict.fromkeys(area.label for area in view.areas)]
-    return _arrays(asker, {"features": torch.cat(features).numpy(), "names": np.frombuffer(_json(names), np.uint8)})
+    features, names = list[torch.Tensor](), []
+    for on_picture, by_label in _pooled_features(asker, items):
+        known = known_names(on_picture)
+        features += by_label.values()
+        names += [known.get(label, "") for label in by_label]
+    return _arrays(asker, {"features": torch.stack(features).numpy(), "names": np.frombuffer(_json(names), np.uint8)})
 
 
 def fit_start(
@@ -129,10 +130,9 @@ def answers(
 
 @torch.no_grad()
 def crop_answers(asker: Asker, items: Sequence[Item], max_tokens: int) -> bytes:
-    rows = []
-    for picture, item in map(cut_out, items):
-        shown = asker.presenter.prepare(Question(picture, item.question, item.choices), None)
-        rows.append(Row(asker.engine.prefill(shown.view), shown.query))
+    shown = [asker.presenter.prepare(Question(crop, i.question, i.choices), None) for crop, i in map(cut_out, items)]
+    engine = asker.engine
+    rows = engine.map_by_picture(lambda each: Row(engine.prefill(each.view), each.query), shown, lambda each: each.view)
     return _answered(asker, items, rows, max_tokens)
 
 
@@ -155,13 +155,24 @@ def region_features(asker: Asker, items: Sequence[Item], encoder: str) -> bytes:
         rows = model(**processor(images=crops, return_tensors="pt").to(model.device)).pooler_output.flatten(1)
         features = dict(zip((item.id for item in items), rows, strict=True))
     else:
-        features = {}
-        for _, group in groupby(items, view_key):
-            asked = list(group)
-            view = asker.view(asked[0], EditConfig(region_tokens="pooled"))
-            labels, rows = list(dict.fromkeys(area.label for area in view.areas)), asker.engine.region_features(view)
-            features |= {item.id: rows[labels.index(labels_in(item.question)[0])] for item in asked}
+        pooled = _pooled_features(asker, items)
+        features = {item.id: by_label[labels_in(item.question)[0]] for asked, by_label in pooled for item in asked}
     return safetensors.numpy.save({name: row.float().cpu().numpy() for name, row in features.items()})
+
+
+def _pooled_features(asker: Asker, items: Sequence[Item]) -> Iterator[tuple[list[Item], dict[str, torch.Tensor]]]:
+    """The Items on each picture, and by label the tower's features of its regions."""
+
+    def look(on_picture: list[Item]) -> tuple[list[Item], dict[str, torch.Tensor]]:
+        view = asker.view(on_picture[0], EditConfig(region_tokens="pooled"))
+        labels = dict.fromkeys(area.label for area in view.areas)
+        return on_picture, dict(zip(labels, asker.engine.region_features(view).cpu(), strict=True))
+
+    return asker.engine.map(look, _by_view(items))
+
+
+def _by_view(items: Sequence[Item]) -> Iterable[list[Item]]:
+    return grouped(items, view_key).values()
 
 
 @lru_cache(maxsize=1)

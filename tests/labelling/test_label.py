@@ -1,8 +1,10 @@
 import json
 import re
-from unittest.mock import patch
+import shutil
+from unittest.mock import ANY, patch
 
 import pytest
+import torch
 from filelock import FileLock
 from pycocotools.coco import COCO
 
@@ -234,3 +236,16 @@ def test_the_audit_benchmark_counts_swaps_and_weighs_classes_alike(export, monke
     lines = [always_a | {"id": number, "given": "b" if number >= 90 else "a"} for number in range(100)]
     assert [audit.accuracies(lines)[name] for name in ("accuracy", "balanced_accuracy")] == [0.9, 0.5]
     assert audit.found(lines, {95: "a", 88: "b", 89: "b"}) == 2
+
+
+def test_pictures_side_by_side_get_the_lines_that_they_get_in_turn(export):
+    folder, threads = export("yolo"), torch.get_num_threads()
+    in_turn = folder.label()
+    shutil.rmtree(folder.out)
+    torch.set_num_threads(2)
+    try:
+        assert folder.label() == [
+            line | {"doubt": pytest.approx(line["doubt"], abs=1e-4), "probabilities": ANY} for line in in_turn
+        ]
+    finally:
+        torch.set_num_threads(threads)
