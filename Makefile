@@ -33,10 +33,10 @@ test-lowest: .venv/.installed-dev
 		$$("$(BIN)/python" .ci/lowest.py transformers huggingface-hub tokenizers safetensors accelerate)
 	PYTHONPATH=.venv/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$(BIN)/pytest" -q -m "not system" tests/models
 
-# Each model is built from its config, with random weights. Name folders of configs to run it offline.
-GPU_MODELS ?= Qwen/Qwen3-VL-8B-Instruct OpenGVLab/InternVL3_5-8B-HF
+# Each model is built from its config, with random weights. With HF_HUB_OFFLINE=1 it uses the files that are here.
+GPU_MODELS ?= $(or $(wildcard ../shared/data/model-configs/*-8B-*),Qwen/Qwen3-VL-8B-Instruct OpenGVLab/InternVL3_5-8B-HF)
 test-gpu: .venv/.installed-dev
-	$(PYTEST) tests/models tests/hooks tests/test_designs.py tests/flows/test_pointed.py
+	$(PYTEST) -m "not system" tests/models tests/hooks tests/test_designs.py tests/flows/test_pointed.py
 	for model in $(GPU_MODELS); do "$(BIN)/python" -m benchmarks --model $$model --random-weights --repeats 1 --batched-only || exit; done
 
 lint: .venv/.installed-dev

@@ -12,10 +12,10 @@ import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -55,11 +55,19 @@ class OpenVinoBlocks(torch.nn.Module):
         precision = "bf16" if tile.dtype == torch.bfloat16 else "f32"
         hints = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": precision}
         converted = openvino.convert_model(traced, example_input=tile.float(), input=list(tile.shape))
-        self._compiled = openvino.compile_model(converted, "CPU", hints | {"PERFORMANCE_HINT": "LATENCY"})
+        self._for_one, self._for_many = (
+            openvino.AsyncInferQueue(openvino.compile_model(converted, "CPU", hints | {"PERFORMANCE_HINT": aim}))
+            for aim in ("LATENCY", "THROUGHPUT")
+        )
 
     def forward(self, inputs_embeds: Tensor, **_: Any) -> BaseModelOutput:
-        tiles = [torch.from_numpy(self._compiled(tile[None].float().contiguous().numpy())[0]) for tile in inputs_embeds]
-        return BaseModelOutput(last_hidden_state=torch.cat(tiles).to(inputs_embeds))
+        queue, tiles = self._for_one if len(inputs_embeds) == 1 else self._for_many, {}
+        queue.set_callback(lambda request, place: tiles.update({place: request.get_output_tensor().data.copy()}))
+        for place, tile in enumerate(inputs_embeds):
+            queue.start_async(tile[None].float().contiguous().numpy(), place)
+        queue.wait_all()
+        hidden = torch.cat([torch.from_numpy(tiles[place]) for place in sorted(tiles)])
+        return BaseModelOutput(last_hidden_state=hidden.to(inputs_embeds))
 
 
 def on_crops(model: Any, processor: Any) -> Naming:
@@ -94,6 +102,19 @@ def photos_of(labels: Path, seen: set[str]) -> Iterator[tuple[Path, list[tuple[B
             yield path, boxes[image["id"]]
 
 
+def time_towers(towers: Mapping[str, Callable[[Tensor], Any]], dtype: torch.dtype) -> None:
+    """One tile is an `ask`, and several are a build or `label`. The first round warms each up."""
+    print("\n| tiles at once | tower | seconds a tile |")
+    for tiles, rounds in ((1, 8), (4, 4)):
+        seconds = defaultdict(list)
+        for _, (name, tower) in product(range(rounds), towers.items()):
+            pixels, start = torch.randn(tiles, 3, 512, 512, dtype=dtype), time.perf_counter()
+            tower(pixels)
+            seconds[name].append((time.perf_counter() - start) / tiles)
+        for name, times in seconds.items():
+            print(f"| {tiles} | {name} | {median(times[1:]):.3f} |", flush=True)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
@@ -117,16 +138,9 @@ def main() -> None:
     tile = torch.zeros(1, tower.embeddings.num_patches, tower.config.hidden_size, dtype=dtype)
     tower.encoder = OpenVinoBlocks(tower.encoder.layers, tile)
     use_cpu_kernels(compiled.requires_grad_(False))
-    models = {"csteer": engine.model, "transformers": plain, "OpenVINO": compiled}
-    print(f"{settings.id}, {dtype}, {torch.get_num_threads()} threads\n\n| the tower, on one tile | seconds |")
-    seconds = defaultdict(list)
-    for _ in range(8):
-        for name, model in models.items():
-            pixels, start = torch.randn(1, 3, 512, 512, dtype=dtype), time.perf_counter()
-            model.model.vision_model(pixels)
-            seconds[name].append(time.perf_counter() - start)
-    for name, times in seconds.items():
-        print(f"| {name} | {median(times[1:]):.3f} |")
+    print(f"{settings.id}, {dtype}, {torch.get_num_threads()} threads")
+    look, towers = engine.model.model.vision_model, {"transformers": plain.model.vision_model, "OpenVINO": tower}
+    time_towers({"csteer": lambda pixels: list(engine.map(look, pixels.split(1))), **towers}, dtype)
 
     ways: dict[str, Naming] = {
         vectors: lambda path, boxes, model=model: model.ask_each(path, QUESTION, boxes, max_tokens=TOKENS)
