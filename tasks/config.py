@@ -185,8 +185,8 @@ def with_overrides(params: dict[str, Any], overrides: Sequence[str]) -> dict[str
 
 
 def _server_of(params: dict[str, Any], name: str) -> list[str]:
-    sections = [params.get("judge"), params.get(name)] if name == "rewrite" else [params.get(name)]
-    return server_of({key: value for each in sections if isinstance(each, dict) for key, value in each.items()})
+    judge, own = (each if isinstance(each, dict) else {} for each in (params.get("judge"), params.get(name)))
+    return server_of(inheriting(judge, own) if name == "rewrite" else own)
 
 
 def _unquoted(override: str) -> str:

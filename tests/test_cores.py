@@ -56,6 +56,28 @@ def test_a_failure_comes_in_its_place_and_few_parts_are_taken_ahead():
     assert next(parts) < 10
 
 
+def test_a_failure_stops_the_other_half_before_it_is_raised():
+    started, ended = threading.Event(), []
+
+    def work(part):
+        if part == "fails":
+            assert started.wait(60)
+            raise ValueError(part)
+        try:
+            list(on_halves(lambda _: started.set(), count(), CPU))
+        finally:
+            ended.append(part)
+
+    with pytest.raises(ValueError, match="fails"):
+        list(on_halves(work, ["fails", "endless"], CPU))
+    assert ended == ["endless"]
+
+
+def test_two_halves_that_want_one_picture_look_once(tiny_engine):
+    first, second = tiny_engine().map(tiny_engine().prefill, [image(77), image(77)])
+    assert first.keys is second.keys
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_looks_and_trees_side_by_side_are_those_of_the_plain_way(tiny_engine, family, monkeypatch):
     engine, views = tiny_engine(family), [image(seed) for seed in range(4)]
@@ -65,11 +87,11 @@ def test_looks_and_trees_side_by_side_are_those_of_the_plain_way(tiny_engine, fa
     assert_parity(engine, image(), [steer(DECOMPOSED), None, steer(EVERYWHERE)])
 
 
-@pytest.mark.parametrize("region_tokens", ["pooled", "close-up"])
-def test_a_fit_is_the_same_on_one_thread_and_exactly_the_same_again(tiny_engine, tmp_path, region_tokens):
-    asker, recipe = Asker(tiny_engine(), MarkStyle(), load_prompts()), recipe_of("pointed", region_tokens)
+@pytest.mark.parametrize("design", [("fitted",), ("pointed", "pooled"), ("pointed", "close-up")], ids=" ".join)
+def test_a_fit_is_the_same_on_one_thread_and_exactly_the_same_again(tiny_engine, tmp_path, design):
+    asker, recipe = Asker(tiny_engine(), MarkStyle(), load_prompts()), recipe_of(*design)
     items = load_items("scenes", Request("sample", tmp_path, size=2, prefer="choices"))
-    pairing = Pairing("pointed", {}, 0, region_tokens)
+    pairing = Pairing(design[0], {}, 0, *design[1:])
     (first, loss), (again, _) = (fitted(asker, items, pairing, recipe, 2) for _ in range(2))
     torch.set_num_threads(1)
     assert fitted(asker, items, pairing, recipe, 2)[1] == pytest.approx(loss, rel=1e-3)

@@ -3,12 +3,14 @@
 import gc
 import json
 import os
+import signal
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from importlib import import_module
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -97,11 +99,24 @@ def load_version(vectors: str, model: str | None) -> "SteeredModel":
 
     if not vectors.startswith("models:") or "torch" in sys.modules:
         return load(vectors, model)
-    pool = ProcessPoolExecutor(1, get_context("spawn"), initializer=gc.disable)
+    pool = ProcessPoolExecutor(1, get_context("spawn"), initializer=_begin_helper)
     opening = pool.submit(open_vectors, vectors)
     pool.shutdown(wait=False)  # its process ends as soon as that is done
     import_module("csteer.models.engine")
     return SteeredModel.of(opening.result(), **{"id": model} if model else {})
+
+
+def _begin_helper() -> None:
+    """It ends with the command, however that ends."""
+
+    def end_with_command() -> None:
+        if command := parent_process():
+            command.join()
+            os._exit(1)
+
+    gc.disable()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or Ctrl-C would print a traceback of its own
+    threading.Thread(target=end_with_command, daemon=True).start()
 
 
 def prepare_flow(overrides: list[str] | None) -> "Build":

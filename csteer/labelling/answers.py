@@ -133,6 +133,7 @@ class Labeller:
                 write_checked(self._kept / one.key, json.dumps([one.fitted, one.answers]).encode())
             except UserError as error:
                 one.photo.error = str(error)
+            one.pixels = None  # it may wait for a slower picture
         return one
 
     def _ask(self, pixels: Image.Image, regions: list[Region]) -> list[Answer]:

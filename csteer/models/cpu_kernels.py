@@ -5,6 +5,7 @@ each weight anew for every product. oneDNN is about twice as fast, and keeps a w
 In int8 it is twice as fast again.
 """
 
+import os
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -28,6 +29,9 @@ def use_cpu_kernels(model: Any) -> None:
     is_plain = all(weight.device.type == "cpu" and weight.dtype == model.dtype for weight in model.parameters())
     if not (_product and is_plain and has_dtype.get(model.dtype) and model.get_memory_footprint() < MOST_BYTES):
         return
+    # oneDNN and torch each keep 1,024 kernels by their shapes. Ours seldom come again, and so many slow malloc down.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
     if not _is_right(_PackedLinear, model.dtype):
         return
     for module in model.modules():

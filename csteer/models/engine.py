@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 import transformers
@@ -71,6 +72,7 @@ class Engine:
         self.store = store if on_cpu and self.is_fast else None
         self._recent = LRUCache[str, Prefix](recent_bytes(model.get_memory_footprint()), lambda look: look.nbytes)
         self._recent_lock, self._one_at_a_time = threading.Lock(), threading.RLock()
+        self._looking = WeakValueDictionary[str, Any]()
 
     @classmethod
     def load(cls, settings: ModelSettings, store: PrefixStore | None = None) -> "Engine":
@@ -86,11 +88,14 @@ class Engine:
         """The look at a View, with its regions. It is kept in memory, and in the store if there is one."""
         key = view_digest(view)
         with self._recent_lock:
-            prefix = self._recent.get(key)
-        prefix = prefix or self._stored_look(key, view)
-        with self._recent_lock:
-            if prefix.nbytes <= self._recent.maxsize:
-                prefix = self._recent.setdefault(key, prefix)
+            looking = self._looking.setdefault(key, threading.Lock())
+        with looking:  # a thread that wants the same picture waits for this look
+            with self._recent_lock:
+                prefix = self._recent.get(key)
+            prefix = prefix or self._stored_look(key, view)
+            with self._recent_lock:
+                if prefix.nbytes <= self._recent.maxsize:
+                    self._recent[key] = prefix
         return self.with_regions(prefix, view)
 
     def map(self, work: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
@@ -98,7 +103,7 @@ class Engine:
         return on_halves(work, parts, self.model.device) if self.is_fast else map(work, parts)
 
     def map_by_picture(self, work: Callable[[T], R], parts: Sequence[T], view_of: Callable[[T], View]) -> list[R]:
-        """Parts on one picture are taken in turn, so that it is looked at once."""
+        """Parts on one picture are taken in turn, so that no thread waits for another's look at it."""
         groups = grouped(range(len(parts)), lambda place: view_digest(view_of(parts[place]))).values()
         results = ChainMap(*self.map(lambda places: {place: work(parts[place]) for place in places}, groups))
         return [results[place] for place in range(len(parts))]
@@ -222,7 +227,8 @@ class Engine:
             except torch.OutOfMemoryError:
                 if budget == 1 and not self._recent:
                     raise
-                self._recent.clear()
+                with self._recent_lock:
+                    self._recent.clear()
                 budget = max(1, budget // 2)
 
     def _stored_look(self, view_key: str, view: View) -> Prefix:

@@ -33,14 +33,14 @@ class Example:
     ends: bool
 
 
-Asked = list[tuple[Example, Row]]
-
-
 class Learner(Protocol):
     """What is fitted."""
 
     parameters: dict[str, Tensor]
     constants: dict[str, Any]  # what else its checkpoint keeps
+
+    def look(self, item: Item) -> None:
+        """At the picture that `rows` is about to be asked for, perhaps by two threads."""
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         """For Items on one picture, with gradients for the parameters."""
@@ -57,6 +57,9 @@ class SteeringLearner:
         self.parameters = {
             name: torch.zeros_like(constants["starts"][name], requires_grad=True) for name in fit.step_sizes
         }
+
+    def look(self, item: Item) -> None:
+        self._asker.engine.prefill(self._asker.view(item, self._fit.edits))
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         tensors, kinds = self.tensors(), {item.kind for item in items}
@@ -106,32 +109,30 @@ class Fitting:
         self._adam.zero_grad()
         parameters = list(self._learner.parameters.values())
 
-        def gradients(half: Asked, has_other: bool) -> Sequence[Tensor | None]:
-            loss = self._loss(half)
-            if not loss.requires_grad:  # a question with neither marks nor markers is not steered
-                return []
-            # The other half needs the graph that made their rows.
-            return torch.autograd.grad(loss, parameters, retain_graph=has_other, allow_unused=True)
+        def gradients(examples: list[Example]) -> Sequence[Tensor | None]:
+            loss = self._loss(examples)
+            # A question with neither marks nor markers is not steered.
+            return torch.autograd.grad(loss, parameters, allow_unused=True) if loss.requires_grad else []
 
+        # Each half has a graph of its own, and they are added up in order, so that a fit can be repeated exactly.
         for halves in self._passes(pairs, at_once):
-            # They are added up in order, so that a fit can be repeated exactly.
-            for found in self._asker.engine.map(partial(gradients, has_other=len(halves) > 1), halves):
+            for found in self._asker.engine.map(gradients, halves):
                 for parameter, gradient in zip(parameters, found, strict=False):
                     if gradient is not None:
                         parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
 
-    def _passes(self, pairs: Sequence[Pair], at_once: int) -> Iterator[list[Asked]]:
+    def _passes(self, pairs: Sequence[Pair], at_once: int) -> Iterator[list[list[Example]]]:
         """Some examples on one picture. On a CPU they come in two halves of about as many words."""
         for on_picture in _examples(self._asker, pairs):
+            self._learner.look(on_picture[0].item)
             for examples in (on_picture[start : start + at_once] for start in range(0, len(on_picture), at_once)):
-                asked = list(zip(examples, self._learner.rows([example.item for example in examples]), strict=True))
                 words = list(accumulate(len(" ".join([e.item.question, *e.answers]).split()) for e in examples))
-                middle = bisect(words, words[-1] / 2) if self._asker.engine.model.device.type == "cpu" else 0
-                yield [half for half in (asked[:middle], asked[middle:]) if half]
+                middle = max(1, bisect(words, words[-1] / 2)) if self._asker.engine.model.device.type == "cpu" else 0
+                yield [half for half in (examples[:middle], examples[middle:]) if half]
 
-    def _loss(self, asked: Asked) -> Tensor:
+    def _loss(self, examples: list[Example]) -> Tensor:
         """The cross-entropy of each positive side against its negatives, summed."""
-        examples, rows = zip(*asked, strict=True)
+        rows = self._learner.rows([example.item for example in examples])
         # Where the truth stands alone, the model must also learn to stop after it.
         ended = [example.ends and len(example.answers) == 1 for example in examples]
         scores = self._asker.engine.score(rows, [example.answers for example in examples], ended)

@@ -6,7 +6,7 @@ An adapter changes the picture's keys and values, so no Prefix can be kept. What
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -34,6 +34,11 @@ class LoraLearner:
     def __init__(self, asker: Asker, wrapped: Any, config: LoraConfig) -> None:
         self._asker, self._config, self.constants = asker, config, dict[str, Any]()
         self.parameters = {name.replace(".default", ""): w for name, w in wrapped.named_parameters() if w.requires_grad}
+        self._latest: dict[Hashable, tuple[Prefix, dict[str, Any]]] = {}
+
+    def look(self, item: Item) -> None:
+        if (key := view_key(item)) not in self._latest:
+            self._latest = {key: self._decoder_inputs(item)}
 
     def rows(self, items: Sequence[Item]) -> list[Row]:
         pictures = {view_key(item): item for item in items}
@@ -47,7 +52,8 @@ class LoraLearner:
 
     def _adapted_look(self, item: Item) -> Prefix:
         """The decoder's pass over the picture, with gradients for the adapter."""
-        decoder, (plain, given) = self._asker.engine.decoder, self._decoder_inputs(item)
+        self.look(item)
+        decoder, (plain, given) = self._asker.engine.decoder, self._latest[view_key(item)]
         cache: Any = DynamicCache(config=decoder.config)
         decoder(**given, use_cache=True, **cache_argument(decoder, cache))
         keys, values = (torch.cat([getattr(layer, part) for layer in cache.layers]) for part in ("keys", "values"))
