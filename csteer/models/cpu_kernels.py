@@ -29,7 +29,7 @@ def use_cpu_kernels(model: Any) -> None:
     is_plain = all(weight.device.type == "cpu" and weight.dtype == model.dtype for weight in model.parameters())
     if not (_product and is_plain and has_dtype.get(model.dtype) and model.get_memory_footprint() < MOST_BYTES):
         return
-    # oneDNN and torch each keep 1,024 kernels by their shapes. Ours seldom come again, and so many slow malloc down.
+    # oneDNN and torch each keep 1,024 kernels by their shapes. Ours seldom come again, and they hold much memory.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(name, "128")
     if not _is_right(_PackedLinear, model.dtype):
