@@ -5,6 +5,7 @@ each weight anew for every product. oneDNN is about twice as fast, and keeps a w
 In int8 it is twice as fast again.
 """
 
+import math
 import os
 from functools import cache, cached_property, partial
 from typing import Any
@@ -45,12 +46,28 @@ def use_cpu_kernels(model: Any) -> None:
             if type(module) is nn.Linear and module.in_features % MIXED == 0:
                 module.forward = _Int8Linear(module)  # type: ignore[assignment]
     for module in model.modules():
-        # A SigLIP tower's activation is fused into the product before it.
         if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
-            module.fc1.forward, module.activation_fn = partial(module.fc1.forward.packed, then="gelu"), nn.Identity()
+            _speed_up_gelu(module, fuse=bool(can.get("avx512_f")))
     attention = getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None)
     if attention == "sdpa" and model.dtype == torch.bfloat16:  # SDPA is no faster in that than in float32
         model.set_attn_implementation({"vision_config": _TOWER})
+
+
+def _speed_up_gelu(mlp: Any, fuse: bool) -> None:
+    """A SigLIP tower's activation. oneDNN can fuse it into the product before it, but is slow at that with AVX2."""
+    if fuse:
+        mlp.fc1.forward, mlp.activation_fn = partial(mlp.fc1.forward.packed, then="gelu"), nn.Identity()
+    else:
+        mlp.activation_fn.forward = _gelu_in_place
+
+
+def _gelu_in_place(hidden: Tensor) -> Tensor:
+    """The usual formula, with a sigmoid for its slower tanh: (1 + tanh(u)) / 2 is sigmoid(2u)."""
+    scale = hidden.new_tensor(math.sqrt(8 / math.pi))
+    for rows in hidden.split(64, dim=-2):  # few enough to stay in the CPU's cache
+        twice_u = torch.addcmul(scale, rows, rows, value=0.044715 * float(scale)).mul_(rows)
+        rows.mul_(twice_u.sigmoid_())
+    return hidden
 
 
 @cache

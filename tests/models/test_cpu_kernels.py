@@ -5,7 +5,7 @@ from torchvision.transforms.functional import to_tensor
 from transformers import AutoModelForImageTextToText
 
 from benchmarks.oracle import Oracle
-from csteer.models.cpu_kernels import use_cpu_kernels
+from csteer.models.cpu_kernels import _gelu_in_place, use_cpu_kernels
 from csteer.models.settings import ModelSettings
 from tests.conftest import FAMILIES
 from tests.models.test_engine import SHORT, close, image, query
@@ -22,6 +22,12 @@ def test_logits_and_gradients_are_those_of_the_untouched_model(tiny_engine, tiny
             logits = model(**inputs, logits_to_keep=1).logits
         results.append((logits, *torch.autograd.grad(logits.max(), shift)))
     close(*results)
+
+
+def test_the_activation_for_avx2_is_torchs_on_any_cpu():
+    hidden = torch.cat([torch.linspace(-12, 12, 596), torch.tensor([-1e20, -1e4, 1e4, 1e20])]).view(2, 100, 3)
+    expected = torch.nn.functional.gelu(hidden, approximate="tanh")
+    torch.testing.assert_close(_gelu_in_place(hidden), expected, atol=1e-6, rtol=1e-6)
 
 
 @pytest.mark.system
