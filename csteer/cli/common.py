@@ -102,7 +102,10 @@ def load_version(vectors: str, model: str | None) -> "SteeredModel":
     pool = ProcessPoolExecutor(1, get_context("spawn"), initializer=_begin_helper)
     opening = pool.submit(open_vectors, vectors)
     pool.shutdown(wait=False)  # its process ends as soon as that is done
+    gc.disable()  # imports make a million objects, and next to no garbage
     import_module("csteer.models.engine")
+    gc.freeze()
+    gc.enable()
     return SteeredModel.of(opening.result(), **{"id": model} if model else {})
 
 
