@@ -7,9 +7,10 @@ changed record is asked again, and so that no answer gives way to an error or to
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ from csteer.files import check_writable, content_digest, digest, write_jsonl
 from csteer.items.forms import as_name
 from csteer.items.item import grouped
 from csteer.items.user_files import parse_json, read_bytes
-from csteer.questions import Answer, Question
+from csteer.questions import Answer, Prepared, Question
 from csteer.steered import BATCH, Reply, SteeredModel
 
 Line = dict[str, Any]
+Arms = Sequence[bool]  # whether each is steered
 Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]  # given how many records are to do
 _ELSEWHERE = "name another --out, or delete it"
 
@@ -39,6 +41,7 @@ class _Record:
     question: Question | None = None
     each: bool = False
     error: str = ""
+    prepared: Sequence[Prepared] = ()  # for each arm, while its batch is in hand
 
     def entry(self, answer: Line) -> Line:
         return {"id": self.id, "text": self.text, "files": self.files, "answer": digest(answer)}
@@ -66,13 +69,12 @@ def predict_file(
         answers, entries = _resume(out, journal, run, records)
         lines = {record.line: answers[record.id] for record in records if record.is_as(entries.get(record.id))}
         waiting, unasked = [record for record in records if record.line not in lines], []
-        if any(record.question for record in waiting):
-            model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
+        arms = (True, False) if compare else (True,)
+        batches = _batches(model, waiting, arms)
         step = stack.enter_context(progress(len(waiting)))
         first_lines = {record.id: record.line for record in reversed(records)}
-        for start in range(0, len(waiting), BATCH):
-            batch = waiting[start : start + BATCH]
-            results = list(zip(batch, _answer(model, batch, compare), strict=True))
+        for batch in batches:
+            results = _answer(model, batch, arms)
             if old := [answers[record.id] for record, line in results if "error" not in line and record.id in answers]:
                 _append(real.with_suffix(".replaced.jsonl"), old)
             _append(out, [line for record, line in results if "error" not in line or record.id not in answers])
@@ -187,32 +189,58 @@ def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -
     return replace(record, question=replace(Question.of(item), max_tokens=max_tokens), each=bool(each))
 
 
-def _answer(model: SteeredModel, records: Sequence[_Record], compare: bool) -> list[Line]:
-    arms = (True, False) if compare else (True,)
+def _batches(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> Iterable[Sequence[_Record]]:
+    """A picture's records go together, wherever they stand, so that it is looked at once."""
+    if not any(record.question for record in records):  # then no model need be loaded
+        return [records] if records else []
+    from csteer.models.cores import in_background  # it imports torch
+
+    def prepare(record: _Record) -> _Record:
+        if not record.question or record.each:
+            return record
+        try:
+            return replace(record, prepared=[model.prepare(replace(record.question, steer=arm)) for arm in arms])
+        except UserError as error:
+            return replace(record, error=str(error))
+
+    model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
+    in_order = [record for on_picture in _by_picture(records) for record in on_picture]
+    batches = (in_order[start : start + BATCH] for start in range(0, len(in_order), BATCH))
+    return in_background(lambda batch: list(map(prepare, batch)), batches)
+
+
+def _answer(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> list[tuple[_Record, Line]]:
+    """Each record comes back with its line, and without its pictures."""
+    errors = {record.line: record.error for record in records if record.error}
     results: dict[int, Line] = {}
     begun: dict[int, list[Reply]] = {}
 
-    def begin(on_picture: list[_Record]) -> None:
-        for record in on_picture:
-            try:
-                if not (question := record.question):
-                    raise UserError(record.error)
-                if record.each:
-                    by_arm = [ask_each(model, replace(question, steer=arm)) for arm in arms]
-                    by_region = zip(*by_arm, strict=True)
-                    results[record.line] = {"answers": [answer.to_json(*plain) for answer, *plain in by_region]}
-                else:
-                    begun[record.line] = [model.begin(replace(question, steer=arm)) for arm in arms]
-            except UserError as error:
-                results[record.line] = {"error": f"line {record.line}: {error}"}
+    def begin(record: _Record) -> None:
+        assert record.question
+        try:
+            if record.each:
+                by_arm = [ask_each(model, replace(record.question, steer=arm)) for arm in arms]
+                by_region = zip(*by_arm, strict=True)
+                results[record.line] = {"answers": [answer.to_json(*plain) for answer, *plain in by_region]}
+            else:
+                begun[record.line] = list(map(model.begin, record.prepared))
+        except UserError as error:
+            errors[record.line] = str(error)
 
-    pictures = list(grouped(records, lambda record: record.files).values())
-    is_asked = any(record.question for record in records)  # else no model need be loaded
-    list(model.engine.map(begin, pictures) if is_asked else map(begin, pictures))
+    if with_each := [record for record in records if record.each]:
+        list(model.engine.map(lambda on_picture: list(map(begin, on_picture)), _by_picture(with_each)))
+    if others := [record for record in records if record.prepared]:
+        model.engine.map_by_picture(begin, others, lambda record: record.prepared[0].view)
     answers = iter(model.complete([reply for line in sorted(begun) for reply in begun[line]]))
     for line in sorted(begun):
-        results[line] = next(answers).to_json(next(answers) if compare else None)
-    return [{"id": record.id} | results[record.line] for record in records]
+        answer, *plain = islice(answers, len(arms))
+        results[line] = answer.to_json(*plain)
+    results |= {line: {"error": f"line {line}: {error}"} for line, error in errors.items()}
+    return [(replace(record, prepared=()), {"id": record.id} | results[record.line]) for record in records]
+
+
+def _by_picture(records: Sequence[_Record]) -> Iterable[list[_Record]]:
+    return grouped(records, lambda record: record.files).values()
 
 
 def ask_each(model: SteeredModel, asked: Question) -> list[Answer]:

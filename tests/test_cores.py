@@ -78,6 +78,13 @@ def test_two_halves_that_want_one_picture_look_once(tiny_engine):
     assert first.keys is second.keys
 
 
+def test_a_look_with_no_other_beside_it_has_all_the_threads(tiny_engine):
+    engine, (seen, *new) = tiny_engine(), [image(seed) for seed in range(80, 84)]
+    engine.prefill(seen)
+    assert engine.map_by_picture(lambda _: torch.get_num_threads(), [seen, new[0]], lambda view: view) == [2, 2]
+    assert engine.map_by_picture(lambda _: torch.get_num_threads(), [seen, *new], lambda view: view) == [2, 2, 1, 1]
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_looks_and_trees_side_by_side_are_those_of_the_plain_way(tiny_engine, family, monkeypatch):
     engine, views = tiny_engine(family), [image(seed) for seed in range(4)]

@@ -22,7 +22,7 @@ from csteer.items.regions import Size
 from csteer.models.attention import AttentionTerms, attention_weights, without_cudnn
 from csteer.models.chat import Chat
 from csteer.models.checkpoint import check_tokens, context_of
-from csteer.models.cores import is_on_a_half, on_halves
+from csteer.models.cores import HALVES, is_on_a_half, on_halves
 from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.models.fast import Fast
 from csteer.models.layout import Layout
@@ -103,9 +103,16 @@ class Engine:
         return on_halves(work, parts, self.model.device) if self.is_fast else map(work, parts)
 
     def map_by_picture(self, work: Callable[[T], R], parts: Sequence[T], view_of: Callable[[T], View]) -> list[R]:
-        """Parts on one picture are taken in turn, so that no thread waits for another's look at it."""
-        groups = grouped(range(len(parts)), lambda place: view_digest(view_of(parts[place]))).values()
-        results = ChainMap(*self.map(lambda places: {place: work(parts[place]) for place in places}, groups))
+        """Only pairs of new pictures go side by side: a look with nothing beside it would leave half the cores idle."""
+        places = grouped(range(len(parts)), lambda place: view_digest(view_of(parts[place])))
+        new = [picture for picture in places if picture not in self._recent]
+        paired = new[len(new) % HALVES :]
+
+        def on_picture(picture: str) -> dict[int, R]:
+            return {place: work(parts[place]) for place in places[picture]}
+
+        alone = [on_picture(picture) for picture in places if picture not in paired]
+        results = ChainMap(*alone, *self.map(on_picture, paired))
         return [results[place] for place in range(len(parts))]
 
     def turn(self) -> AbstractContextManager[Any]:

@@ -7,7 +7,7 @@ import mimetypes
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
@@ -113,7 +113,19 @@ def open_picture(source: PictureSource, convert: Callable[[Image.Image], Image.I
 
 
 def open_scaled(source: PictureSource, size: Size) -> Image.Image:
-    """The upright picture at that size. A large JPEG file is decoded at a fraction of its own."""
+    """A new upright picture of that size. Questions on one picture tend to come together, so the latest are kept."""
+    if isinstance(source, Image.Image):
+        return _scaled(source, size)
+    return _latest_scaled(source, size, None if isinstance(source, bytes) else file_version(Path(source))).copy()
+
+
+@lru_cache(maxsize=2)
+def _latest_scaled(source: Path | str | bytes, size: Size, _version: Hashable) -> Image.Image:
+    return _scaled(source, size)
+
+
+def _scaled(source: PictureSource, size: Size) -> Image.Image:
+    """A large JPEG file is decoded at a fraction of its own size."""
 
     def convert(stored: Image.Image) -> Image.Image:
         if stored is not source:

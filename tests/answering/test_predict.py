@@ -78,6 +78,15 @@ def test_answers_are_written_as_they_come(folder):
     assert asked_during(folder) == [8, 9]
 
 
+def test_a_pictures_records_are_asked_together_and_written_in_their_own_order(folder):
+    picture(1).save(folder.root / "b.png")
+    write_jsonl(folder.root / "q.jsonl", [record(number, image="ab"[number % 2] + ".png") for number in range(10)])
+    assert asked_during(folder) == [0, 2, 4, 6, 8, 1, 3, 5, 7, 9]
+    model, lines = load(folder.root / "version"), read_jsonl(folder.root / "out/a.jsonl")
+    alone = [model.ask(picture(n % 2), f"{CITING} {n}", regions=REGIONS, max_tokens=3) for n in range(10)]
+    assert [(line["id"], line["answer"]) for line in lines] == [(str(n), answer) for n, answer in enumerate(alone)]
+
+
 def test_no_file_is_overwritten_and_no_two_versions_are_mixed(folder, tiny_model):
     out = folder.root / "out/a.jsonl"
     assert "questions' own file" in folder.error(*PREDICT, "--out", "q.jsonl")

@@ -4,7 +4,7 @@ from PIL import Image
 
 from csteer import UserError
 from csteer.pictures.identity import picture_id
-from csteer.pictures.media import open_picture, picture_size
+from csteer.pictures.media import open_picture, open_scaled, picture_size
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
@@ -91,3 +91,12 @@ def test_a_bad_file_is_the_users_to_mend(tmp_path):
     for source, cause in ((tmp_path / "b.png", "does not exist"), (b"text", "known picture"), (cut_short, "truncated")):
         with pytest.raises(UserError, match=cause):
             open_picture(source)
+
+
+def test_a_kept_picture_bears_no_earlier_marks_and_follows_its_file(tmp_path):
+    Image.new("RGB", (8, 8), "red").save(path := tmp_path / "a.png")
+    for source in (path, path.read_bytes()):
+        open_scaled(source, (4, 4)).putpixel((0, 0), (0, 0, 0))
+        assert open_scaled(source, (4, 4)).getcolors() == [(16, (255, 0, 0))]
+    Image.new("RGB", (9, 9), "blue").save(path)
+    assert open_scaled(path, (4, 4)).getcolors() == [(16, (0, 0, 255))]
