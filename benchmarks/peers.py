@@ -2,9 +2,9 @@
 
 python -m benchmarks.peers VECTORS COCO.json
 
-The version must be for a SmolVLM. Both peers show each crop as one tile, in batches, and write with `generate`. One
-has OpenVINO run the vision tower, which is nearly all of the work, and csteer's oneDNN kernels the rest; install
-`openvino` for it.
+The version must be for a SmolVLM. Both peers crop as csteer's close-ups do, show each crop as one tile, in batches, and
+write with `generate`. One has OpenVINO run the vision tower, which is nearly all of the work, and csteer's oneDNN
+kernels the rest; install `openvino` for it.
 """
 
 import argparse
@@ -30,7 +30,8 @@ from csteer import Box, load
 from csteer.judge.offline.names import class_named
 from csteer.models.cpu_kernels import use_cpu_kernels
 from csteer.pictures.identity import picture_id
-from csteer.pictures.view import crop
+from csteer.pictures.masks import area_of
+from csteer.pictures.view import View, close_up
 
 QUESTION = "What is [1]? Answer briefly."
 BATCH, TOKENS = 8, 8
@@ -76,8 +77,8 @@ def on_crops(model: Any, processor: Any) -> Naming:
 
     def name(path: Path, boxes: Sequence[Box]) -> list[str]:
         photo, answers = Image.open(path).convert("RGB"), []
-        width, height = photo.size
-        crops = [[crop(photo, (b.x0 / width, b.y0 / height, b.x1 / width, b.y1 / height))] for b in boxes]
+        view = View((photo,), marked=False)
+        crops = [[close_up(view, area_of(replace(box, label="1"), 0, photo.size))] for box in boxes]
         for batch in (crops[start : start + BATCH] for start in range(0, len(crops), BATCH)):
             one_tile = {"do_image_splitting": False, "size": {"longest_edge": 512}}
             inputs = processor(text=[prompt] * len(batch), images=batch, return_tensors="pt", **one_tile)
