@@ -7,10 +7,10 @@ changed record is asked again, and so that no answer gives way to an error or to
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -69,11 +69,12 @@ def predict_file(
         answers, entries = _resume(out, journal, run, records)
         lines = {record.line: answers[record.id] for record in records if record.is_as(entries.get(record.id))}
         waiting, unasked = [record for record in records if record.line not in lines], []
+        if any(record.question for record in waiting):
+            model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
         arms = (True, False) if compare else (True,)
-        batches = _batches(model, waiting, arms)
         step = stack.enter_context(progress(len(waiting)))
         first_lines = {record.id: record.line for record in reversed(records)}
-        for batch in batches:
+        for batch in stack.enter_context(closing(_batches(model, waiting, arms))):
             results = _answer(model, batch, arms)
             if old := [answers[record.id] for record, line in results if "error" not in line and record.id in answers]:
                 _append(real.with_suffix(".replaced.jsonl"), old)
@@ -189,10 +190,11 @@ def _with_question(record: _Record, written: Any, base: Path, max_tokens: int) -
     return replace(record, question=replace(Question.of(item), max_tokens=max_tokens), each=bool(each))
 
 
-def _batches(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> Iterable[Sequence[_Record]]:
+def _batches(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> Generator[list[_Record], None, None]:
     """A picture's records go together, wherever they stand, so that it is looked at once."""
     if not any(record.question for record in records):  # then no model need be loaded
-        return [records] if records else []
+        yield from ([record] for record in records)
+        return
     from csteer.models.cores import in_background  # it imports torch
 
     def prepare(record: _Record) -> _Record:
@@ -203,10 +205,9 @@ def _batches(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> Ite
         except UserError as error:
             return replace(record, error=str(error))
 
-    model.make_ready()  # so that a model which cannot be loaded is not taken for bad records
-    in_order = [record for on_picture in _by_picture(records) for record in on_picture]
-    batches = (in_order[start : start + BATCH] for start in range(0, len(in_order), BATCH))
-    return in_background(lambda batch: list(map(prepare, batch)), batches)
+    prepared = in_background(prepare, chain(*_by_picture(records)), ahead=BATCH)
+    while batch := list(islice(prepared, BATCH)):
+        yield batch
 
 
 def _answer(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> list[tuple[_Record, Line]]:
@@ -240,7 +241,7 @@ def _answer(model: SteeredModel, records: Sequence[_Record], arms: Arms) -> list
 
 
 def _by_picture(records: Sequence[_Record]) -> Iterable[list[_Record]]:
-    return grouped(records, lambda record: record.files).values()
+    return grouped(records, lambda record: record.question and record.question.media).values()
 
 
 def ask_each(model: SteeredModel, asked: Question) -> list[Answer]:

@@ -70,7 +70,8 @@ def ask(
     from csteer.pictures.media import side_by_side
     from csteer.steered import Answer, Question
 
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, so the weights load sooner
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, so the weights load sooner
     answering = _model(vectors, model)
     asked = Question(media, question, choice or (), marks, fps, max_tokens=max_tokens, marked=marked)
     if save_marked:

@@ -45,10 +45,10 @@ def is_on_a_half() -> bool:
     return hasattr(_this_thread, "is_abandoned")
 
 
-def in_background(work: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
+def in_background(work: Callable[[T], R], parts: Iterable[T], ahead: int = 1) -> Iterator[R]:
     """For reading and drawing the next picture while the model works."""
     with ThreadPoolExecutor(1) as pool:
-        yield from _ahead(pool, work, parts, 1, Event())
+        yield from _ahead(pool, work, parts, ahead, Event())
 
 
 def _while_wanted(parts: Iterable[T]) -> Iterator[T]:

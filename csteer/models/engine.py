@@ -103,10 +103,10 @@ class Engine:
         return on_halves(work, parts, self.model.device) if self.is_fast else map(work, parts)
 
     def map_by_picture(self, work: Callable[[T], R], parts: Sequence[T], view_of: Callable[[T], View]) -> list[R]:
-        """Only pairs of new pictures go side by side: a look with nothing beside it would leave half the cores idle."""
+        """The results, in order. Parts on one picture are taken in turn, so that no thread waits for another's look."""
         places = grouped(range(len(parts)), lambda place: view_digest(view_of(parts[place])))
         new = [picture for picture in places if picture not in self._recent]
-        paired = new[len(new) % HALVES :]
+        paired = new[len(new) % HALVES :]  # a look with no other beside it needs all the threads
 
         def on_picture(picture: str) -> dict[int, R]:
             return {place: work(parts[place]) for place in places[picture]}

@@ -1,23 +1,27 @@
 """Pictures as a viewer shows them: upright, RGB, on white."""
 
 import base64
+import hashlib
 import io
 import math
 import mimetypes
 import os
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 from PIL import ExifTags, Image, ImageCms, ImageMode, UnidentifiedImageError
 
 from csteer.errors import UserError
 from csteer.items.limits import MAX_PIXELS, check_pixels
 from csteer.items.regions import Size
+from csteer.items.user_files import read_bytes
 
 _BAND_PIXELS = 1 << 22
 _ROW = 4  # pictures side by side
@@ -114,13 +118,16 @@ def open_picture(source: PictureSource, convert: Callable[[Image.Image], Image.I
 
 def open_scaled(source: PictureSource, size: Size) -> Image.Image:
     """A new upright picture of that size. Questions on one picture tend to come together, so the latest are kept."""
-    if isinstance(source, Image.Image):
-        return _scaled(source, size)
-    return _latest_scaled(source, size, None if isinstance(source, bytes) else file_version(Path(source))).copy()
+    return _scaled(source, size) if isinstance(source, Image.Image) else _latest_scaled(source, size).copy()
 
 
-@lru_cache(maxsize=2)
-def _latest_scaled(source: Path | str | bytes, size: Size, _version: Hashable) -> Image.Image:
+def _by_content(source: Path | str | bytes, size: Size) -> tuple[bytes, Size]:
+    """A file's times would not tell apart two frames that are saved under one name in a moment."""
+    return hashlib.sha256(source if isinstance(source, bytes) else read_bytes(Path(source))).digest(), size
+
+
+@cached(LRUCache(2), key=_by_content, lock=threading.Lock())
+def _latest_scaled(source: Path | str | bytes, size: Size) -> Image.Image:
     return _scaled(source, size)
 
 

@@ -94,9 +94,9 @@ def test_a_bad_file_is_the_users_to_mend(tmp_path):
 
 
 def test_a_kept_picture_bears_no_earlier_marks_and_follows_its_file(tmp_path):
-    Image.new("RGB", (8, 8), "red").save(path := tmp_path / "a.png")
+    Image.new("RGB", (8, 8), "red").save(path := tmp_path / "a.bmp")
     for source in (path, path.read_bytes()):
         open_scaled(source, (4, 4)).putpixel((0, 0), (0, 0, 0))
         assert open_scaled(source, (4, 4)).getcolors() == [(16, (255, 0, 0))]
-    Image.new("RGB", (9, 9), "blue").save(path)
+    Image.new("RGB", (8, 8), "blue").save(path)
     assert open_scaled(path, (4, 4)).getcolors() == [(16, (0, 0, 255))]
