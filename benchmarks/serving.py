@@ -22,9 +22,10 @@ import openai
 import psutil
 from PIL import Image
 
+from csteer.items.regions import Size
 from csteer.registry.store import open_registry
 
-CLIENTS, ALIAS = 8, "benchmark"
+CLIENTS, ALIAS, SIZE = 8, "benchmark", (640, 480)
 REGIONS = [{"box": [40, 60, 280, 400]}, {"box": [340, 80, 600, 420]}]
 OPEN = "Describe [{}] and all that is around it in detail."
 BAD: list[dict[str, Any]] = [
@@ -37,14 +38,15 @@ BAD: list[dict[str, Any]] = [
 
 
 class Server:
-    def __init__(self, process: psutil.Process, url: str) -> None:
-        self.process = process
+    def __init__(self, process: psutil.Process, url: str, size: Size) -> None:
+        self.process, self._size = process, size
         key = os.environ.get("CSTEER_SERVE_KEY", "none")
         self._client = openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=1800)
 
     def ask(self, picture: int, text: str, max_tokens: int = 16, stream: bool = False, **extra: Any) -> Any:
         """The reply, or a stream's last chunk."""
-        content: Any = [{"type": "image_url", "image_url": {"url": _picture(picture)}}, {"type": "text", "text": text}]
+        url = _picture(picture, self._size)
+        content: Any = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
         reply: Any = self._client.chat.completions.create(
             model="any",
             messages=[{"role": "user", "content": content}],
@@ -64,7 +66,7 @@ class Server:
 
 
 @contextmanager
-def started(vectors: str) -> Iterator[Server]:
+def started(vectors: str, size: Size = SIZE) -> Iterator[Server]:
     command = [sys.executable, "-m", "csteer.cli", "serve", vectors, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process, ThreadPoolExecutor(1) as pool:
         try:
@@ -74,14 +76,14 @@ def started(vectors: str) -> Iterator[Server]:
                 if not line:
                     raise SystemExit("the server did not start")
             pool.submit(sys.stderr.writelines, process.stderr)
-            yield Server(psutil.Process(process.pid), line.split(" at ")[1].partition(",")[0])
+            yield Server(psutil.Process(process.pid), line.split(" at ")[1].partition(",")[0], size)
         finally:
             process.terminate()
 
 
-def speed(vectors: str, pictures: int, tokens: int) -> dict[str, Any]:
+def speed(vectors: str, pictures: int, tokens: int, size: Size) -> dict[str, Any]:
     choices = {"choices": ["Red", "Green", "Blue"]}
-    with started(vectors) as server, ThreadPoolExecutor(CLIENTS) as pool:
+    with started(vectors, size) as server, ThreadPoolExecutor(CLIENTS) as pool:
         server.ask(pictures, OPEN.format(1), 2)  # warms up
         first, second = (
             np.median(
@@ -133,9 +135,9 @@ def _outcome(server: Server, number: int) -> str:
     return "lost: a bad request was answered" if is_bad else f"answered by {reply.model}"
 
 
-def _picture(seed: int) -> str:
+def _picture(seed: int, size: Size) -> str:
     blocks, encoded = np.random.default_rng(seed).integers(0, 256, (3, 4, 3), np.uint8), io.BytesIO()
-    Image.fromarray(blocks).resize((640, 480), Image.Resampling.NEAREST).save(encoded, "JPEG")
+    Image.fromarray(blocks).resize(size, Image.Resampling.NEAREST).save(encoded, "JPEG")
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
@@ -145,12 +147,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--soak", metavar="NEXT", help="in place of speed: the version to change to in the middle")
     parser.add_argument("--requests", type=int, default=1000, help="of a soak")
     parser.add_argument("--pictures", type=int, default=8)
+    parser.add_argument("--size", type=int, nargs=2, default=SIZE, help="of those, no smaller than the default")
     parser.add_argument("--tokens", type=int, default=64, help="of an open answer, at most")
     given = parser.parse_args(arguments)
     if given.soak:
         print(json.dumps(soak(given.vectors, given.soak, given.requests), indent=2))
     else:
-        print(json.dumps(speed(given.vectors, given.pictures, given.tokens), indent=2))
+        print(json.dumps(speed(given.vectors, given.pictures, given.tokens, tuple(given.size)), indent=2))
 
 
 if __name__ == "__main__":
