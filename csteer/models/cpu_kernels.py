@@ -49,7 +49,7 @@ def use_cpu_kernels(model: Any) -> None:
         if hasattr(module, "fc1") and type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh":
             _speed_up_gelu(module, fuse=bool(can.get("avx512_f")))
     attention = getattr(getattr(model.config, "vision_config", None), "_attn_implementation", None)
-    if attention == "sdpa" and model.dtype == torch.bfloat16:  # SDPA is no faster in that than in float32
+    if attention == "sdpa" and can.get("avx512_f"):  # with AVX2, SDPA is as fast
         model.set_attn_implementation({"vision_config": _TOWER})
 
 
@@ -172,19 +172,28 @@ class _WithGradient(torch.autograd.Function):
 def _tower_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, Any]:
-    """A head at a time. The arguments are [pictures, heads, patches, dim]."""
-    if attention_mask is not None or options.get("is_causal", module.is_causal) or key.shape != query.shape:
-        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
-    query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
+    """The arguments are [pictures, heads, patches, dim]."""
+    if attention_mask is None and not options.get("is_causal", module.is_causal) and key.shape == query.shape:
+        attended = _attend_by_heads(query, key, value, options.get("scaling") or query.shape[-1] ** -0.5)
+        if attended.sum().isfinite():
+            return attended, None
+    return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
+
+
+def _attend_by_heads(query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+    """The softmax is powers of two over their sum, in half of torch's time. After an overflow it is not finite."""
+    query = query * (scaling / math.log(2))
+    key = key - key.mean(2, keepdim=True)  # the softmax stays the same, and no row's sum is below 1
     attended = query.new_empty(query.transpose(1, 2).shape)
     for picture in range(len(query)):
         for head in range(query.shape[1]):
             keys, values = key[picture, head].contiguous(), value[picture, head].T.contiguous()
             for start in range(0, query.shape[2], QUERIES):
                 rows = slice(start, start + QUERIES)
-                weights = _product(query[picture, head, rows], keys, None, "none", [], "").softmax(-1)
-                attended[picture, rows, head] = _product(weights, values, None, "none", [], "")
-    return attended, None
+                weights = _product(query[picture, head, rows], keys, None, "none", [], "").exp2_()
+                totals = weights.sum(-1, keepdim=True).nan_to_num_(posinf=math.nan)
+                torch.div(_product(weights, values, None, "none", [], ""), totals, out=attended[picture, rows, head])
+    return attended
 
 
 AttentionInterface.register(_TOWER, _tower_attention)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from PIL import Image
@@ -5,7 +7,7 @@ from torchvision.transforms.functional import to_tensor
 from transformers import AutoModelForImageTextToText
 
 from benchmarks.oracle import Oracle
-from csteer.models.cpu_kernels import _gelu_in_place, use_cpu_kernels
+from csteer.models.cpu_kernels import _gelu_in_place, _tower_attention, use_cpu_kernels
 from csteer.models.settings import ModelSettings
 from tests.conftest import FAMILIES
 from tests.models.test_engine import SHORT, close, image, query
@@ -28,6 +30,22 @@ def test_the_activation_for_avx2_is_torchs_on_any_cpu():
     hidden = torch.cat([torch.linspace(-12, 12, 596), torch.tensor([-1e20, -1e4, 1e4, 1e20])]).view(2, 100, 3)
     expected = torch.nn.functional.gelu(hidden, approximate="tanh")
     torch.testing.assert_close(_gelu_in_place(hidden), expected, atol=1e-6, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("spread", "offset"), [(1, 0), (1, 100), (1, -100), (60, 0)])
+def test_the_towers_attention_is_torchs_however_large_the_scores(spread, offset):
+    query, key, value = torch.randn(3, 2, 2, 1100, 16, generator=torch.Generator().manual_seed(0))
+    key = key * spread + offset
+    expected = torch.nn.functional.scaled_dot_product_attention(query.double(), key.double(), value.double())
+    attended, _ = _tower_attention(SimpleNamespace(is_causal=False), query, key, value, None)
+    torch.testing.assert_close(attended.transpose(1, 2), expected.float(), atol=2e-4, rtol=0)
+
+
+def test_weights_whose_sum_alone_overflows_do_not_become_zero():
+    key = torch.tensor([88.0] * 4 + [-88.0] * 4).view(1, 1, 8, 1)
+    value = torch.full_like(key, 0.25)
+    attended, _ = _tower_attention(SimpleNamespace(is_causal=False), torch.ones_like(key), key, value, None)
+    torch.testing.assert_close(attended.transpose(1, 2), value)
 
 
 @pytest.mark.system
