@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from csteer.errors import UserError
@@ -62,5 +63,8 @@ class Following:
 
     def _ready(self, vector_set: VectorSet) -> SteeredModel:
         model = SteeredModel.of(vector_set, **self._changes)
-        model.make_ready(self.model if self._held else None)
+        # On a thread that ends. Each that has used torch keeps OpenMP workers, and once those outnumber the cores
+        # they all sleep between operations, which doubles the time of a decoding step.
+        with ThreadPool(1) as passing:
+            passing.apply(model.make_ready, [self.model if self._held else None])
         return model
