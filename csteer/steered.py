@@ -102,8 +102,8 @@ class SteeredModel:
         """Equal for models that give the same answers, whatever their versions are called."""
         version, shown = self.vector_set, self._presenter
         steering: Any = version and [version.weights.digest, version.plans, version.covers]
-        if version and version.temperature != 1:
-            steering.append(version.temperature)
+        if version and (verdict := version.verdict):
+            steering += [each for each in (verdict.temperature, verdict.temperature_of_many) if each not in (1, None)]
         return digest([replace(shown.settings, id=""), shown.marks, dict(shown.prompts), steering])
 
     def make_ready(self, beside: "SteeredModel | None" = None) -> None:
@@ -217,7 +217,7 @@ class SteeredModel:
         answers = [self._presenter.answers(reply.asked.choices) for reply in replies]
         scores = self.engine.score([reply.row for reply in replies], answers, meanwhile=meanwhile)
         for reply, own, score in zip(replies, answers, scores, strict=True):
-            temperature = self.vector_set.temperature if self.vector_set and reply.decision.plan else 1.0
+            temperature = self.vector_set.temperature(len(own)) if self.vector_set and reply.decision.plan else 1.0
             probabilities = (score / temperature).softmax(0)
             if probabilities.isnan().any():
                 continue

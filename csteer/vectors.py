@@ -14,7 +14,7 @@ from csteer.items.item import Kind, Modality
 from csteer.models.settings import ModelSettings
 from csteer.pictures.identity import group_id
 from csteer.plan import Plan, Site
-from csteer.verdict.record import Citing, Coverage, Verdict, form_of
+from csteer.verdict.record import FEW_CHOICES, Citing, Coverage, Verdict, form_of
 from csteer.weights import EditConfig, Weights
 
 
@@ -101,9 +101,13 @@ class VectorSet:
         """The sorts of question that are steered for users."""
         return {kind: self.verdict.covers.get(kind, ["markers"]) for kind in self.plans} if self.verdict else {}
 
-    @property
-    def temperature(self) -> float:
-        return self.verdict.temperature if self.verdict else 1.0
+    def temperature(self, choices: int) -> float:
+        """What the steered scores of so many choices are divided by."""
+        if not self.verdict:
+            return 1.0
+        if choices > FEW_CHOICES and self.verdict.temperature_of_many:
+            return self.verdict.temperature_of_many
+        return self.verdict.temperature
 
     @property
     def seen(self) -> set[str]:

@@ -84,7 +84,7 @@ class Steerer:
         for answer in map(self.chat.answer, self._presenter.answers(choices)):
             logits = self._model(**self._on_device([extended(inputs, answer[:-1])]), logits_to_keep=len(answer)).logits
             scores.append(logits[0].float().log_softmax(-1)[range(len(answer)), answer].mean())
-        temperature = self._vector_set.temperature if self.steered[0] else 1.0
+        temperature = self._vector_set.temperature(len(choices)) if self.steered[0] else 1.0
         return dict(zip(choices, (torch.stack(scores) / temperature).softmax(0).tolist(), strict=True))
 
     def mark(self, picture: Media, regions: Sequence[Region] = (), marked: bool = False) -> Any:

@@ -12,6 +12,7 @@ from csteer.plan import Plan, Site
 
 Citing = Literal["markers", "no-markers"]  # the form of a question
 Coverage = dict[Kind, list[Citing]]
+FEW_CHOICES = 26  # at most; more are always scored as text, and have a temperature of their own
 
 
 def form_of(text: str) -> Citing:
@@ -184,6 +185,7 @@ class Verdict:
     test_set: str = ""  # a digest of the test questions
     tuned_on: list[str] = field(default_factory=list)  # content ids of all that these Plans were chosen on
     temperature: float = 1.0  # divides the steered scores of choices before the softmax; fitted on dev
+    temperature_of_many: float | None = None  # takes its place with more than FEW_CHOICES
 
     def to_json(self) -> dict[str, Any]:
         return dict(_as_json(self))

@@ -45,6 +45,7 @@ def summarize(trial: Trial, split: Split, can_steer: Callable[[Item], bool] = la
         plan=next(iter(trial.plans.values())),
         plans=trial.plans,
         temperature=trial.temperature,
+        temperature_of_many=trial.temperature_of_many,
         won=main.won,
         lost=main.lost,
         pictures=main.pictures,

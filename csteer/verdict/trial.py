@@ -15,7 +15,7 @@ from csteer.plan import Plan
 from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, both_arms, choose, scores_by_arm
 from csteer.verdict.record import SweptCell
 from csteer.verdict.statistics import Paired
-from csteer.verdict.tuning import Grid, fit_temperature, tune
+from csteer.verdict.tuning import Grid, fit_temperatures, tune
 
 FIRST_FOR_CONTROLS = 192  # questions of each kind; a control that clearly loses on them is asked no more
 Answered = Sequence[tuple[Item, Outcome]]
@@ -40,6 +40,7 @@ class Trial:
     outcomes: list[Outcome] = field(default_factory=list)  # on test
     moved: list[Outcome] = field(default_factory=list)  # on test, with the labels moved
     temperature: float = 1.0
+    temperature_of_many: float | None = None
 
 
 def is_dev(key: str) -> bool:
@@ -88,7 +89,7 @@ def run_trial(
         outcomes = ask(test, both_arms(plan))
         if kind == "choices":
             outcomes += with_prior(answered(dev, on_dev, "baseline"), answered(test, outcomes, "baseline"), style)
-            trial.temperature = fit_temperature(answered(dev, on_dev, "steered"))
+            trial.temperature, trial.temperature_of_many = fit_temperatures(answered(dev, on_dev, "steered"))
         steered, moved = scores_by_arm(outcomes).get("steered", {}), with_moved_labels(test)
         for control in (Arm("random", plan, random=True), Arm("reminder", reminder=True)):
             outcomes += _ask_control(control, test, ask, steered, split.clusters)

@@ -12,7 +12,7 @@ import numpy as np
 from csteer.items.item import Item, Kind
 from csteer.plan import Mode, Plan, Site, edits_at, site_groups
 from csteer.verdict.arms import BASELINE, Arm, Ask, Outcome, scores_by_arm
-from csteer.verdict.record import SweptCell
+from csteer.verdict.record import FEW_CHOICES, SweptCell
 
 AUTO_LAYERS = 8
 FIRST_CUT = 32  # questions asked before any cell is dropped
@@ -88,7 +88,14 @@ def tune(grid: Grid, items: Sequence[Item], ask: Ask, prune: bool) -> Tuned:
     return Tuned(plan, sweep, [replace(o, arm=names[o.arm]) for o in outcomes if o.arm in names])
 
 
-def fit_temperature(answered: Sequence[tuple[Item, Outcome]]) -> float:
+def fit_temperatures(answered: Sequence[tuple[Item, Outcome]]) -> tuple[float, float]:
+    """For few choices and for many. A version is often too sure among the few that it was fitted on, but not beyond."""
+    few = [(item, outcome) for item, outcome in answered if len(item.choices) <= FEW_CHOICES]
+    many = [(item, outcome) for item, outcome in answered if len(item.choices) > FEW_CHOICES]
+    return _fit_temperature(few), _fit_temperature(many)
+
+
+def _fit_temperature(answered: Sequence[tuple[Item, Outcome]]) -> float:
     """The divisor of the choices' scores under which the right choices are likeliest."""
     from scipy import optimize  # slow to import
 

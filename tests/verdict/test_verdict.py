@@ -16,7 +16,7 @@ from csteer.verdict.harm import is_repeating
 from csteer.verdict.statistics import compare
 from csteer.verdict.summary import class_questions, summarize
 from csteer.verdict.trial import FIRST_FOR_CONTROLS, Split, run_trial, split_items
-from csteer.verdict.tuning import fit_temperature, mode_grid, tune
+from csteer.verdict.tuning import fit_temperatures, mode_grid, tune
 from csteer.verdict.words import remarks
 from tests.verdict.scripted import PLAN, number_of, questions, scripted_verdict
 
@@ -205,9 +205,19 @@ def test_classes_are_scored_where_all_of_them_are_offered():
 
 def test_the_temperature_makes_probabilities_as_sure_as_the_answers_are_right():
     items = make_split(400, 0, answer=lambda number: "ab"[number % 4 == 0]).dev
-    temperature = fit_temperature([(item, choose(item, "steered", [0, -6])) for item in items])
+    temperature, _ = fit_temperatures([(item, choose(item, "steered", [0, -6])) for item in items])
     assert 1 / (1 + np.exp(-6 / temperature)) == pytest.approx(0.75, abs=0.02)
-    assert fit_temperature([]) == 1
+    assert fit_temperatures([]) == (1, 1)
+
+
+def test_few_choices_and_many_are_calibrated_apart():
+    items = make_split(400, 0, answer=lambda number: "ab"[number % 4 == 0]).dev
+    too_sure = [(item, choose(item, "steered", [0, -6])) for item in items]
+    wide = [replace(item, choices=(*item.choices, *map(str, range(78)))) for item in items]
+    unsure = [(item, choose(item, "steered", [0, -0.5] + [-2] * 78)) for item in wide]
+    few, many = fit_temperatures(too_sure + unsure)
+    assert (few, 1) == fit_temperatures(too_sure)
+    assert many < 1 < few
 
 
 def test_marker_only_is_refused_for_choices():
