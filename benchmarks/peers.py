@@ -106,7 +106,7 @@ def photos_of(labels: Path, seen: set[str]) -> Iterator[tuple[Path, list[tuple[B
 def time_towers(towers: Mapping[str, Callable[[Tensor], Any]], dtype: torch.dtype) -> None:
     """One tile is an `ask`, and several are a build or `label`. The first round warms each up."""
     print("\n| tiles at once | tower | seconds a tile |")
-    for tiles, rounds in ((1, 8), (4, 4)):
+    for tiles, rounds in ((1, 16), (4, 6)):
         seconds = defaultdict(list)
         for _, (name, tower) in product(range(rounds), towers.items()):
             pixels, start = torch.randn(tiles, 3, 512, 512, dtype=dtype), time.perf_counter()
