@@ -104,12 +104,9 @@ def with_inherited(verdict: Verdict, parent: VectorSet) -> Verdict:
     kinds = [kind for kind in parent.plans if kind not in verdict.plans]
     if not (parent.verdict and kinds):
         return verdict
-    calibrated = parent.verdict if "choices" in kinds else verdict
     return replace(
-        verdict,
+        verdict.calibrated_as(parent.verdict) if "choices" in kinds else verdict,
         inherited=kinds,
-        temperature=calibrated.temperature,
-        temperature_of_many=calibrated.temperature_of_many,
         plans=verdict.plans | {kind: parent.plans[kind] for kind in kinds},
         covers=verdict.covers | {kind: parent.covers[kind] for kind in kinds},
         by_kind=verdict.by_kind | {kind: part for kind, part in parent.verdict.by_kind.items() if kind in kinds},

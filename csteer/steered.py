@@ -18,6 +18,7 @@ from csteer.plan import Plan, plan_to_json
 from csteer.prompts import Prompts
 from csteer.questions import Answer, Decision, Media, Prepared, Presenter, Question, decide
 from csteer.vectors import VectorSet
+from csteer.verdict.record import FEW_CHOICES
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a bad question is refused before that
     from csteer.models.engine import Engine
@@ -102,8 +103,9 @@ class SteeredModel:
         """Equal for models that give the same answers, whatever their versions are called."""
         version, shown = self.vector_set, self._presenter
         steering: Any = version and [version.weights.digest, version.plans, version.covers]
-        if version and (verdict := version.verdict):
-            steering += [each for each in (verdict.temperature, verdict.temperature_of_many) if each not in (1, None)]
+        few, many = (version.temperature(count) if version else 1 for count in (FEW_CHOICES, FEW_CHOICES + 1))
+        if (few, many) != (1, 1):
+            steering += [few] if few == many else [few, many]
         return digest([replace(shown.settings, id=""), shown.marks, dict(shown.prompts), steering])
 
     def make_ready(self, beside: "SteeredModel | None" = None) -> None:

@@ -173,7 +173,8 @@ def _tower_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, Any]:
     """The arguments are [pictures, heads, patches, dim]."""
-    if attention_mask is None and not options.get("is_causal", module.is_causal) and key.shape == query.shape:
+    is_causal = options.get("is_causal", getattr(module, "is_causal", True))
+    if attention_mask is None and options.get("position_bias") is None and not is_causal and key.shape == query.shape:
         attended = _attend_by_heads(query, key, value, options.get("scaling") or query.shape[-1] ** -0.5)
         if attended.sum().isfinite():
             return attended, None

@@ -1,7 +1,7 @@
 """`verdict.json`. A field is left out while it has its default, which a new one needs so that stored verdicts open."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, Self
 
 import msgspec
@@ -186,6 +186,10 @@ class Verdict:
     tuned_on: list[str] = field(default_factory=list)  # content ids of all that these Plans were chosen on
     temperature: float = 1.0  # divides the steered scores of choices before the softmax; fitted on dev
     temperature_of_many: float | None = None  # takes its place with more than FEW_CHOICES
+
+    def calibrated_as(self, other: "Verdict | None") -> Self:
+        few, many = (other.temperature, other.temperature_of_many) if other else (1.0, None)
+        return replace(self, temperature=few, temperature_of_many=many)
 
     def to_json(self) -> dict[str, Any]:
         return dict(_as_json(self))

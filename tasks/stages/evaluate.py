@@ -84,7 +84,7 @@ def evaluate_vectors(build: Build, vector_set: VectorSet, tune: bool, inputs: In
         verdict = with_inherited(verdict, vector_set)
         vector_set = replace(vector_set, verdict=verdict)
     else:
-        verdict = replace(verdict, covers=vector_set.covers, temperature=vector_set.temperature)
+        verdict = replace(verdict.calibrated_as(vector_set.verdict), covers=vector_set.covers)
     guards, rivals = ask_guards(build, vector_set, split.test), _rivals(build, split, inputs)
     verdict = replace(
         verdict,

@@ -92,6 +92,8 @@ def test_an_inherited_plan_brings_its_verdict_along():
     by_old_rules = Verdict.from_json(replace(good, by_kind={}, judge="offline").to_json())
     assert "no verdict of its own" in why_not_champion(with_inherited(tuned, version(by_old_rules)), "fitted")
     assert why_not_champion(with_inherited(good, STORED), "fitted") is None
+    inherited = with_inherited(good, version(replace(tuned, temperature=2, temperature_of_many=0.5)))
+    assert (inherited.temperature, inherited.temperature_of_many) == (2, 0.5)
 
 
 def test_a_challenger_must_answer_all_that_the_champion_does_on_the_same_model():
