@@ -103,9 +103,12 @@ class SteeredModel:
         """Equal for models that give the same answers, whatever their versions are called."""
         version, shown = self.vector_set, self._presenter
         steering: Any = version and [version.weights.digest, version.plans, version.covers]
-        few, many = (version.temperature(count) if version else 1 for count in (FEW_CHOICES, FEW_CHOICES + 1))
-        if (few, many) != (1, 1):
-            steering += [few] if few == many else [few, many]
+        if version:
+            few, many = version.temperature(FEW_CHOICES), version.temperature(FEW_CHOICES + 1)
+            if few != many:
+                steering += [few, many]
+            elif few != 1:  # stored answers are resumed by this digest, so it holds no more than it must
+                steering.append(few)
         return digest([replace(shown.settings, id=""), shown.marks, dict(shown.prompts), steering])
 
     def make_ready(self, beside: "SteeredModel | None" = None) -> None:
